@@ -1,0 +1,29 @@
+"""The backend selector, and one file per library for what the array API lacks."""
+
+from gpca._backends.base import Array, Engine, HostArray
+from gpca._backends.numpy import HOST
+from gpca._backends.select import (
+    Backend,
+    Device,
+    available_devices,
+    choose_engine,
+    engine_of,
+    select_backend,
+    usable_device,
+    why_no_gpu,
+)
+
+__all__ = [
+    "HOST",
+    "Array",
+    "Backend",
+    "Device",
+    "Engine",
+    "HostArray",
+    "available_devices",
+    "choose_engine",
+    "engine_of",
+    "select_backend",
+    "usable_device",
+    "why_no_gpu",
+]

@@ -1,0 +1,166 @@
+"""What the numerics need beyond the array API, defined portably.
+
+A library's subclass may replace any of these with a faster equivalent. None knows of PCA.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias, TypeVar
+
+import array_api_compat
+import numpy as np
+from numpy.typing import NDArray
+
+from gpca._backends.memory import free_host_memory
+
+Array: TypeAlias = Any  # An array of any library that follows the array API standard.
+HostArray: TypeAlias = NDArray[np.float64]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SLAB_ROWS = 2048
+_GROUPS = 512
+
+
+class Engine:
+    """One array library on one device."""
+
+    on_gpu = False
+    has_sparse = False
+    # Sparse blocks thinner than this are multiplied as they are, and others are made dense.
+    sparse_gram_density = 0.0
+
+    def __init__(self, name: str, device: str, xp: Any, place: Any) -> None:
+        self.name = name
+        self.device = device
+        self.xp = xp
+        self.place = place  # The library's own object for the device.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Engine) and (self.name, self.device) == (other.name, other.device)
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.device))
+
+    # Capabilities
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """The context in which all work on this device runs."""
+        return np.errstate(all="ignore")  # Results are checked, so NaN need not warn.
+
+    def can_fit(self) -> bool:
+        """Whether the device has float64 arrays that can be written to."""
+        dtypes = self.xp.__array_namespace_info__().dtypes(device=self.place)
+        return "float64" in dtypes and array_api_compat.is_writeable_array(self.zeros(1))
+
+    def has_true_single(self) -> bool:
+        """Whether float32 products keep all 24 bits at present."""
+        return True
+
+    def free_memory(self) -> int:
+        return free_host_memory()
+
+    def block_size(self, *, uploaded: bool) -> int:
+        """How many numbers to work on at a time."""
+        if not self.on_gpu:
+            return 2**19
+        # The steps of a pass hold about 48 bytes for each number in a block.
+        return max(1, min(2**24 if uploaded else 2**26, self.free_memory() // 96))
+
+    # Creating and moving arrays
+
+    def zeros(self, *shape: int, dtype: Any = None) -> Array:
+        return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.place)
+
+    def empty(self, *shape: int, dtype: Any = None) -> Array:
+        return self.xp.empty(shape, dtype=dtype or self.xp.float64, device=self.place)
+
+    def arange(self, stop: int) -> Array:
+        return self.xp.arange(stop, device=self.place)
+
+    def normal(self, seed: int, *shape: int) -> Array:
+        """Normal numbers from a private host generator: the same on every device."""
+        return self.from_host(np.random.default_rng(seed).standard_normal(shape))
+
+    def from_host(self, array: Any) -> Array:
+        return self.xp.asarray(array, device=self.place)
+
+    def to_host(self, array: Array) -> Any:
+        return np.asarray(array) if self.on_gpu else np.from_dlpack(array)
+
+    def adopt(self, array: Array, source: "Engine") -> Array:
+        """An array of the source's, on this device."""
+        return array if source == self else self.from_host(source.to_host(array))
+
+    def stream(self, blocks: Iterable[Array], source: "Engine") -> Generator[Array, None, None]:
+        """Adopt each block in turn. A block is valid only until the next is asked for."""
+        for block in blocks:
+            yield self.adopt(block, source)
+
+    def detach(self, array: Array) -> Array:
+        """The array without its autograd history."""
+        return array
+
+    def must_concatenate(self, like: Array) -> bool:
+        """Whether a result computed from `like` can't be written into place a block at a time."""
+        return not array_api_compat.is_writeable_array(self.empty(1, dtype=self.xp.float32))
+
+    def overlap(self, first: Array, second: Array) -> bool:
+        """Whether two arrays may share memory."""
+        return first is second
+
+    # Blocks of rows
+
+    def spread(
+        self, task: Callable[[Iterable[Item]], Result], items: Sequence[Item], scratch: int
+    ) -> list[Result]:
+        """Run `task` on consecutive runs of the items. One run holds `scratch` bytes."""
+        return [task(items)]
+
+    def cast(self, block: Array, dtype: Any) -> Array:
+        return self.xp.astype(block, dtype, copy=False)
+
+    def subtract(self, block: Array, row: Array) -> Array:
+        """`block - row` in the row's dtype."""
+        return self.cast(block, row.dtype) - row
+
+    def gram(self, block: Array) -> Array:
+        """`block.T @ block`."""
+        xp, (rows, width) = self.xp, block.shape
+        slab = max(_SLAB_ROWS, width)
+        whole = rows // slab * slab
+        if block.dtype == xp.float64 or whole <= slab:
+            return block.T @ block
+        # A float32 sum rounds more the longer it runs, so short ones are added in float64.
+        slabs = xp.reshape(block[:whole, :], (-1, slab, width))
+        total = xp.sum(slabs.mT @ slabs, axis=0, dtype=xp.float64)
+        return total if whole == rows else total + self.gram(block[whole:, :])
+
+    def column_sums(self, block: Array, weights: Array | None = None) -> Array:
+        """`weights @ block`, or the plain sum of each column."""
+        terms = block if weights is None else block * weights[:, None]
+        return self._reduce(lambda x, axis: self.xp.sum(x, axis=axis, dtype=self.xp.float64), terms)
+
+    def column_squares(self, block: Array) -> Array:
+        return self.column_sums(block * block)
+
+    def column_range(self, block: Array) -> tuple[Array, Array]:
+        return self._reduce(self.xp.min, block), self._reduce(self.xp.max, block)
+
+    def _reduce(self, reduce: Callable[..., Array], block: Array) -> Array:
+        """Reduce the rows in groups: a GPU gives each result to one of its many processors."""
+        xp, (rows, width) = self.xp, block.shape
+        whole = rows // _GROUPS * _GROUPS
+        if not whole:
+            return reduce(block, axis=0)
+        parts = reduce(xp.reshape(block[:whole, :], (_GROUPS, -1, width)), axis=1)
+        if whole < rows:
+            parts = xp.concat([parts, reduce(block[whole:, :], axis=0)[None, :]])
+        return reduce(parts, axis=0)
+
+    # Decompositions
+
+    def eigh(self, matrix: Array) -> tuple[Array, Array]:
+        """The eigenvalues, largest first, and the eigenvectors as rows."""
+        values, vectors = self.xp.linalg.eigh(matrix)
+        return self.xp.flip(values), self.xp.flip(vectors.T, axis=0)

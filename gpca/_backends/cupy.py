@@ -1,0 +1,164 @@
+"""CuPy, on one CUDA device. Imported only when a GPU is asked for or a CuPy array is seen."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+import array_api_compat.cupy
+import cupy
+import cupyx
+import numpy as np
+
+from gpca._backends import sparse
+from gpca._backends.base import Array, Engine
+from gpca._backends.numpy import HOST
+
+
+class CupyEngine(Engine):
+    on_gpu = True
+    has_sparse = True
+
+    def __init__(self, index: int) -> None:
+        super().__init__("cupy", f"cuda:{index}", array_api_compat.cupy, cupy.cuda.Device(index))
+        self.index = index
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        # CuPy works on the thread's current device whatever `device=` says, and ignores a
+        # cuSOLVER failure unless told to raise.
+        with cupy.cuda.Device(self.index), cupyx.errstate(linalg="raise"):
+            yield
+
+    def can_fit(self) -> bool:
+        return True
+
+    def has_true_single(self) -> bool:
+        # CUPY_TF32 is read once, at a time we can't know, so ask the product itself.
+        return _keeps_single(self.index)
+
+    def free_memory(self) -> int:
+        with self.scope():
+            pool = cupy.get_default_memory_pool()
+            free = cupy.cuda.Device(self.index).mem_info[0] + pool.free_bytes()
+            limit = pool.get_limit()
+            return int(min(free, limit - pool.used_bytes()) if limit else free)
+
+    def from_host(self, array: Any) -> Array:
+        with self.scope():
+            if not sparse.is_sparse(array):
+                return cupy.asarray(array)
+            from cupyx.scipy import sparse as library
+
+            data = array.data if array.dtype.kind == "f" else array.data.astype(np.float64)
+            parts = (cupy.asarray(part) for part in (data, array.indices, array.indptr))
+            return sparse.csr(library, *parts, array.shape)  # type: ignore[call-arg]
+
+    def to_host(self, array: Array) -> Any:
+        with self.scope():
+            return array.get()
+
+    def adopt(self, array: Array, source: Engine) -> Array:
+        if source.name != self.name and source.device == self.device:
+            return cupy.from_dlpack(array)  # Shares the memory, and orders the streams.
+        with self.scope():
+            return super().adopt(array, source)
+
+    def stream(self, blocks: Iterable[Array], source: Engine) -> Generator[Array, None, None]:
+        """Upload through two pinned buffers, so that copies overlap the work on each block."""
+        if source != HOST:
+            yield from super().stream(blocks, source)
+            return
+        compute = cupy.cuda.get_current_stream()
+        copy = cupy.cuda.Stream(non_blocking=True)
+        slots = (_Slot(), _Slot())
+        try:
+            for slot, block in zip(itertools.cycle(slots), blocks):
+                if sparse.is_sparse(block):
+                    yield self.from_host(block)
+                    continue
+                yield slot.upload(block, copy, compute)
+                slot.consumed.record(compute)
+        finally:
+            copy.synchronize()  # The pools would reuse buffers that a copy still touches.
+
+    def must_concatenate(self, like: Array) -> bool:
+        return False
+
+    def overlap(self, first: Array, second: Array) -> bool:
+        return isinstance(first, cupy.ndarray) and bool(cupy.may_share_memory(first, second))
+
+    def cast(self, block: Array, dtype: Any) -> Array:
+        # A product copies a strided operand each time that it is used.
+        return block.astype(dtype, order="K" if block.flags.f_contiguous else "C", copy=False)
+
+
+class _Slot:
+    """A pinned host buffer, its twin on the device, and the events that guard them."""
+
+    def __init__(self) -> None:
+        self.capacity = -1
+        self.uploaded = cupy.cuda.Event(disable_timing=True)
+        self.consumed = cupy.cuda.Event(disable_timing=True)
+
+    def upload(self, block: Any, copy: Any, compute: Any) -> Array:
+        self.uploaded.synchronize()  # The pinned buffer's last contents have left it.
+        if block.nbytes > self.capacity:
+            self.capacity = block.nbytes
+            self.pinned = cupyx.empty_pinned(self.capacity, np.uint8)
+            self.on_device = cupy.empty(self.capacity, np.uint8)
+            self.consumed.record(compute)  # Queued work may still use this recycled memory.
+        dtype = block.dtype.newbyteorder("=")
+        staged = self.pinned[: block.nbytes].view(dtype).reshape(block.shape)
+        target = self.on_device[: block.nbytes].view(dtype).reshape(block.shape)
+        staged[...] = block
+        copy.wait_event(self.consumed)
+        target.set(staged, stream=copy)
+        self.uploaded.record(copy)
+        compute.wait_event(self.uploaded)
+        return target
+
+
+@functools.cache
+def _keeps_single(index: int) -> bool:
+    with cupy.cuda.Device(index):
+        fine = cupy.full((256, 256), 1 + 2**-20, dtype=np.float32)
+        return bool(cupy.all(fine @ cupy.eye(256, dtype=np.float32) == fine))
+
+
+def device_count() -> int:
+    return int(cupy.cuda.runtime.getDeviceCount())
+
+
+def current_index() -> int:
+    return int(cupy.cuda.runtime.getDevice())
+
+
+def missing_hardware() -> str | None:
+    """Why there is no device, with the remedy; None if there is one."""
+    if not cupy.cuda.runtime.driverGetVersion():
+        return "no NVIDIA driver is installed. Install one, or run on a machine with a GPU"
+    try:
+        if device_count():
+            return None
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if "InsufficientDriver" in str(error):
+            return (
+                "the NVIDIA driver is too old for this CuPy. Update the driver, or install the "
+                "CuPy for an older CUDA (cupy-cuda12x)"
+            )
+        if "NoDevice" not in str(error):
+            raise
+    return "the driver sees no CUDA device. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+
+
+@functools.cache
+def probe(index: int) -> None:
+    """Raise unless the compiler, cuBLAS and cuSOLVER all work: CuPy loads each on first use."""
+    engine = CupyEngine(index)
+    with engine.scope():
+        matrix = cupy.eye(2) + 1
+        values, _ = engine.eigh(matrix @ matrix)
+        if not np.allclose(engine.to_host(values), [9, 1]):
+            raise RuntimeError("a test decomposition gave the wrong answer")

@@ -1,0 +1,72 @@
+"""NumPy, on the host."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import array_api_compat.numpy
+import numpy as np
+
+from gpca._backends import threads
+from gpca._backends.base import Array, Engine, Item, Result
+
+
+class NumpyEngine(Engine):
+    has_sparse = True
+    sparse_gram_density = 0.03
+
+    def __init__(self) -> None:
+        super().__init__("numpy", "cpu", array_api_compat.numpy, "cpu")
+
+    def can_fit(self) -> bool:
+        return True
+
+    def from_host(self, array: Any) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> Any:
+        return array
+
+    def must_concatenate(self, like: Array) -> bool:
+        return False
+
+    def overlap(self, first: Array, second: Array) -> bool:
+        if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+            return np.shares_memory(first, second)
+        return first is second
+
+    def spread(
+        self, task: Callable[[Iterable[Item]], Result], items: Sequence[Item], scratch: int
+    ) -> list[Result]:
+        def scoped(run: Iterable[Item]) -> Result:
+            with self.scope():
+                return task(run)
+
+        return threads.spread(scoped, items, scratch)
+
+    def cast(self, block: Array, dtype: Any) -> Array:
+        # NumPy hands a product to BLAS only if one axis has unit stride and neither is reversed.
+        if block.itemsize in block.strides and min(block.strides) > 0 and block.flags.aligned:
+            return block.astype(dtype, copy=False)
+        return block.astype(dtype)
+
+    def subtract(self, block: Array, row: Array) -> Array:
+        if block.dtype == row.dtype:
+            return block - row
+        widened = block.astype(row.dtype)
+        widened -= row
+        return widened
+
+    def gram(self, block: Array) -> Array:
+        return block.T @ block  # NumPy sees the symmetry and calls syrk.
+
+    def column_sums(self, block: Array, weights: Array | None = None) -> Array:
+        return (np.ones(len(block), block.dtype) if weights is None else weights) @ block
+
+    def column_squares(self, block: Array) -> Array:
+        return np.einsum("ij,ij->j", block, block)
+
+    def column_range(self, block: Array) -> tuple[Array, Array]:
+        return block.min(axis=0), block.max(axis=0)
+
+
+HOST = NumpyEngine()

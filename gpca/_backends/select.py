@@ -1,0 +1,203 @@
+"""From a `device` argument and the data at hand to the engine that does the work."""
+
+import importlib
+import math
+import numbers
+import re
+import sys
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import array_api_compat
+
+from gpca._backends import sparse
+from gpca._backends.base import Engine
+from gpca._backends.numpy import HOST
+from gpca._warnings import FallbackWarning, warn
+
+Device: TypeAlias = Any  # None, a name, a GPU's index, or an array's own `device`.
+
+_DLPACK_CUDA = (2, 13)
+# About a tenth of a second on a CPU. Below it, starting the GPU and uploading cost more.
+_GPU_WORK = 1e10
+_INSTALL_CUPY = "pip install 'cupy-cuda13x[ctk]' (cupy-cuda12x for drivers before 580)"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where arithmetic runs.
+
+    Attributes:
+        name: The array library: `"numpy"`, `"cupy"`, `"torch"`, ...
+        device: `"cpu"`, `"cuda:0"`, ...
+        xp: The library's array API namespace.
+    """
+
+    name: str
+    device: str
+    xp: Any = field(repr=False)
+
+
+def select_backend(device: Device = None, *, like: Any = None) -> Backend:
+    """The backend that `fit(like, device=device)` would use.
+
+    Args:
+        device: `None` (where the data is), `"cpu"`, `"cuda"`, `"cuda:N"` or `N`, `"auto"`,
+            `"mps"`, or the `device` of a NumPy, CuPy or torch array.
+        like: The data, if it is at hand.
+
+    Warns:
+        FallbackWarning: A GPU was asked for and none can be used.
+
+    Examples:
+        >>> import gpca
+        >>> gpca.select_backend("cpu")
+        Backend(name='numpy', device='cpu')
+    """
+    shape = getattr(like, "shape", ())
+    known = len(shape) > 1 and all(isinstance(size, int) for size in shape)
+    work = math.prod(shape) * min(shape) if known else math.inf
+    engine = choose_engine(device, engine_of(like), work)
+    engine = engine if engine.can_fit() else HOST
+    return Backend(engine.name, engine.device, engine.xp)
+
+
+def available_devices() -> list[str]:
+    """The devices that can be used now, starting with `"cpu"`."""
+    count = _library("cupy").device_count() if why_no_gpu() is None else _torch_gpus()
+    return ["cpu", *(f"cuda:{i}" for i in range(count)), *(["mps"] if _has_mps() else [])]
+
+
+def engine_of(data: object) -> Engine:
+    """The engine that holds the data. Anything that isn't a known array is on the host."""
+    array: Any = data
+    if sparse.is_sparse(array):
+        array = getattr(array, "data", None)
+    if array_api_compat.is_cupy_array(array):
+        return _library("cupy").CupyEngine(array.device.id)  # type: ignore[no-any-return]
+    if array_api_compat.is_torch_array(array):
+        return _library("torch").TorchEngine(array.device)  # type: ignore[no-any-return]
+    if array_api_compat.is_numpy_array(array) or not hasattr(array, "__array_namespace__"):
+        return HOST
+    xp = array.__array_namespace__()
+    kind, index = array.__dlpack_device__()
+    on_gpu = kind in _DLPACK_CUDA
+    name = f"cuda:{index}" if on_gpu else str(array.device)
+    engine = Engine(xp.__name__.partition(".")[0], name, xp, array.device)
+    engine.on_gpu = on_gpu
+    return engine
+
+
+def choose_engine(device: Device, home: Engine, work: float = math.inf) -> Engine:
+    """The engine for data that lives on `home` and needs about `work` multiplications."""
+    if device is None or (type(device) is type(home.place) and device == home.place):
+        return home
+    kind, index = _parse(device)
+    if kind == "cpu":
+        return _cpu_for(home)
+    if kind == "auto" and (home.on_gpu or work < _GPU_WORK):
+        return home
+    if home.device.startswith(kind) and index is None:
+        return home
+    found = _mps_for(home) if kind == "mps" else _cuda_for(home, index)
+    if isinstance(found, Engine):
+        return found
+    if kind == "auto":
+        return home
+    warn(f"gpca fell back to the CPU because {found}.", FallbackWarning)
+    return _cpu_for(home)
+
+
+def usable_device(device: Device) -> Device:
+    """Check a device before any data is seen. After a fallback it is "cpu", to warn only once."""
+    if device is None:
+        return None
+    kind, index = _parse(device)
+    if kind in ("cuda", "mps"):
+        gpus = _torch_gpus() if kind == "cuda" else _has_mps()
+        home = _library("torch").on_device("cpu") if gpus else HOST
+        if not choose_engine(device, home).on_gpu:
+            return "cpu"
+    return kind if index is None else f"{kind}:{index}"
+
+
+def why_no_gpu(index: int | None = None) -> str | None:
+    """Why CuPy can't use a GPU, with the remedy; None if it can."""
+    try:
+        cupy = _library("cupy")
+        if reason := cupy.missing_hardware():
+            return str(reason)
+        if index is None or index < cupy.device_count():
+            cupy.probe(cupy.current_index() if index is None else index)
+    except MemoryError:
+        raise  # A full GPU is not a missing one.
+    except Exception as error:  # A broken install fails in many ways, and none may stop a script.
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            return f"CuPy is not installed. On a machine with an NVIDIA GPU, {_INSTALL_CUPY}"
+        cause = " ".join(str(error).split())
+        return f"CuPy is broken ({type(error).__name__}: {cause}). Remove it, then {_INSTALL_CUPY}"
+    return None
+
+
+def _parse(device: Device) -> tuple[str, int | None]:
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(device, cupy.cuda.Device):
+        device = device.id
+    is_index = isinstance(device, numbers.Integral) and not isinstance(device, bool)
+    text = f"cuda:{device}" if is_index else str(device)
+    if match := re.fullmatch(r"(cpu|mps)(?::0)?|(auto)|(cuda)(?::([0-9]+))?", text):
+        return match[1] or match[2] or match[3], int(match[4]) if match[4] else None
+    raise ValueError(
+        f"device={device!r} is not a device. Pass None, 'cpu', 'cuda', 'cuda:N' or N, 'auto' "
+        "or 'mps'."
+    )
+
+
+def _cpu_for(home: Engine) -> Engine:
+    return _library("torch").on_device("cpu") if home.name == "torch" else HOST
+
+
+def _mps_for(home: Engine) -> Engine | str:
+    if _has_mps():
+        return _library("torch").on_device("mps:0") if home.name == "torch" else home
+    return "torch sees no Apple GPU. Import torch on a Mac that has one, or pass device='cpu'"
+
+
+def _cuda_for(home: Engine, index: int | None) -> Engine | str:
+    """A CUDA engine, or the reason why there is none."""
+    if home.name == "torch":
+        if not _torch_gpus():
+            return (
+                "the data is a tensor and torch sees no CUDA device. Check nvidia-smi, and "
+                "install a CUDA build of torch"
+            )
+    elif (reason := why_no_gpu(index)) is None:
+        cupy = _library("cupy")
+        return cupy.CupyEngine(_checked(index, cupy))  # type: ignore[no-any-return]
+    elif not _torch_gpus():
+        return reason
+    torch = _library("torch")
+    return torch.on_device(f"cuda:{_checked(index, torch)}")  # type: ignore[no-any-return]
+
+
+def _checked(index: int | None, library: Any) -> int:
+    if index is None:
+        return int(library.current_index())
+    if index >= (count := library.device_count()):
+        raise ValueError(
+            f"There is no device cuda:{index}: this machine has {count} CUDA device(s). "
+            f"Pass 'cuda', or an index below {count}."
+        )
+    return index
+
+
+def _torch_gpus() -> int:
+    return _library("torch").device_count() if sys.modules.get("torch") else 0
+
+
+def _has_mps() -> bool:
+    return bool(sys.modules.get("torch") and _library("torch").has_mps())
+
+
+def _library(name: str) -> Any:
+    return importlib.import_module(f"gpca._backends.{name}")

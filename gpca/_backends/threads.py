@@ -1,0 +1,58 @@
+"""Threads over blocks, for the products that BLAS spreads badly and the steps it doesn't do."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from gpca._backends.base import Item, Result
+
+_SCRATCH_LIMIT = 96 * 2**20
+
+# BLAS has one thread count for the whole process, so only one caller at a time may change it.
+_blas_held = threading.Lock()
+
+
+@functools.cache
+def _blas() -> Any:
+    try:
+        from threadpoolctl import ThreadpoolController
+    except ImportError:  # A bare GPU machine may have only NumPy, array-api-compat and CuPy.
+        return None
+    return ThreadpoolController().select(user_api="blas")
+
+
+def spread(
+    task: Callable[[Iterable[Item]], Result], items: Sequence[Item], scratch: int
+) -> list[Result]:
+    """Give each BLAS thread one run of items. The split is fixed, so results repeat exactly."""
+    if len(items) < 4 or not _blas() or not _blas_held.acquire(blocking=False):
+        return [task(items)]
+    try:
+        allowed = min(library.num_threads for library in _blas().lib_controllers)
+        count = min(allowed, len(items), _SCRATCH_LIMIT // max(1, scratch))
+        if 2 * count <= allowed or count < 2:  # BLAS's own threads will do better.
+            return [task(items)]
+        with _blas().limit(limits=1):
+            return _run(task, items, count)
+    finally:
+        _blas_held.release()
+
+
+def _run(
+    task: Callable[[Iterable[Item]], Result], items: Sequence[Item], count: int
+) -> list[Result]:
+    stop = threading.Event()
+    edges = [len(items) * i // count for i in range(count + 1)]
+    first, *others = (
+        itertools.takewhile(lambda _: not stop.is_set(), items[start:end])
+        for start, end in itertools.pairwise(edges)
+    )
+    with ThreadPoolExecutor(count - 1, thread_name_prefix="gpca") as pool:
+        try:
+            futures = [pool.submit(task, run) for run in others]
+            return [task(first), *(future.result() for future in futures)]
+        finally:
+            stop.set()  # After an error or Ctrl-C, the other runs end at their next item.
