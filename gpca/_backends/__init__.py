@@ -7,9 +7,13 @@ from gpca._backends.select import (
     Device,
     available_devices,
     choose_engine,
+    device_name,
     engine_of,
+    find_engine,
+    for_fitting,
     select_backend,
     usable_device,
+    warn_of_fallback,
     why_no_gpu,
 )
 
@@ -22,8 +26,12 @@ __all__ = [
     "HostArray",
     "available_devices",
     "choose_engine",
+    "device_name",
     "engine_of",
+    "find_engine",
+    "for_fitting",
     "select_backend",
     "usable_device",
+    "warn_of_fallback",
     "why_no_gpu",
 ]

@@ -57,8 +57,7 @@ def select_backend(device: Device = None, *, like: Any = None) -> Backend:
     shape = getattr(like, "shape", ())
     known = len(shape) > 1 and all(isinstance(size, int) for size in shape)
     work = math.prod(shape) * min(shape) if known else math.inf
-    engine = choose_engine(device, engine_of(like), work)
-    engine = engine if engine.can_fit() else HOST
+    engine = for_fitting(choose_engine(device, engine_of(like), work))
     return Backend(engine.name, engine.device, engine.xp)
 
 
@@ -90,35 +89,54 @@ def engine_of(data: object) -> Engine:
 
 def choose_engine(device: Device, home: Engine, work: float = math.inf) -> Engine:
     """The engine for data that lives on `home` and needs about `work` multiplications."""
+    engine, reason = find_engine(device, home, work)
+    if reason:
+        warn_of_fallback(reason)
+    return engine
+
+
+def find_engine(device: Device, home: Engine, work: float = math.inf) -> tuple[Engine, str | None]:
+    """The same without the warning: the engine, and the reason if it is a fallback."""
     if device is None or (type(device) is type(home.place) and device == home.place):
-        return home
+        return home, None
     kind, index = _parse(device)
     if kind == "cpu":
-        return _cpu_for(home)
+        return _cpu_for(home), None
     if kind == "auto" and (home.on_gpu or work < _GPU_WORK):
-        return home
+        return home, None
     if home.device.startswith(kind) and index is None:
-        return home
+        return home, None
     found = _mps_for(home) if kind == "mps" else _cuda_for(home, index)
     if isinstance(found, Engine):
-        return found
-    if kind == "auto":
-        return home
-    warn(f"gpca fell back to the CPU because {found}.", FallbackWarning)
-    return _cpu_for(home)
+        return found, None
+    return (home, None) if kind == "auto" else (_cpu_for(home), found)
+
+
+def for_fitting(engine: Engine) -> Engine:
+    return engine if engine.can_fit() else HOST
+
+
+def warn_of_fallback(reason: str) -> None:
+    warn(f"gpca fell back to the CPU because {reason}.", FallbackWarning)
+
+
+def device_name(device: Device) -> str | None:
+    """The device in a form that another process understands."""
+    if device is None:
+        return None
+    kind, index = _parse(device)
+    return kind if index is None else f"{kind}:{index}"
 
 
 def usable_device(device: Device) -> Device:
     """Check a device before any data is seen. After a fallback it is "cpu", to warn only once."""
-    if device is None:
-        return None
-    kind, index = _parse(device)
-    if kind in ("cuda", "mps"):
-        gpus = _torch_gpus() if kind == "cuda" else _has_mps()
+    name = device_name(device)
+    if name and name.startswith(("cuda", "mps")):
+        gpus = _has_mps() if name == "mps" else _torch_gpus()
         home = _library("torch").on_device("cpu") if gpus else HOST
-        if not choose_engine(device, home).on_gpu:
+        if not choose_engine(name, home).on_gpu:
             return "cpu"
-    return kind if index is None else f"{kind}:{index}"
+    return name
 
 
 def why_no_gpu(index: int | None = None) -> str | None:

@@ -1,4 +1,4 @@
-"""Blocks in CSR form, SciPy's or CuPy's: the two libraries share this much of an interface."""
+"""Steps on a block that may be dense or CSR. SciPy and CuPy share this much of an interface."""
 
 import sys
 from typing import Any
@@ -16,36 +16,93 @@ def library_of(value: object) -> Any:
 
 
 def is_sparse(value: object) -> bool:
-    return library_of(value) is not None
+    return hasattr(value, "nnz") and library_of(value) is not None
 
 
 def csr(library: Any, data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> Any:
     """A block whose indices are known to be sorted and unique, so that nothing rewrites them."""
-    block = library.csr_matrix((data, indices, indptr), shape=shape)
-    block.has_canonical_format = True
-    return block
-
-
-def with_values(block: Any, data: Array) -> Any:
-    return csr(library_of(block), data, block.indices, block.indptr, block.shape)
+    return _around(library.csr_matrix, data, indices, indptr, shape)
 
 
 def dense(block: Array) -> Array:
     return block.toarray() if is_sparse(block) else block
 
 
-def subtract(engine: Engine, block: Any, row: Array) -> Any:
-    """`block - row`, which stays sparse if the row is zero outside the well-filled columns."""
+def cast(engine: Engine, block: Array, dtype: Any) -> Array:
+    if not is_sparse(block):
+        return engine.cast(block, dtype)
+    return block if block.dtype == dtype else _with_values(block, block.data.astype(dtype))
+
+
+def shifted(engine: Engine, block: Array, row: Array | None, dtype: Any) -> Array:
+    """`block - row` in the dtype. For a sparse block, the row is zero in the thin columns."""
+    if row is None:
+        return cast(engine, block, dtype)
+    if not is_sparse(block):
+        return engine.subtract(block, row)
     matrix = library_of(block).csr_matrix
-    ones = engine.zeros(block.shape[0], 1, dtype=row.dtype) + 1
-    return block - matrix(ones) @ matrix(row[None, :])
+    ones = engine.zeros(block.shape[0], 1, dtype=dtype) + 1
+    return cast(engine, block, dtype) - matrix(ones) @ matrix(row[None, :])
 
 
-def column_sums(engine: Engine, block: Any, weights: Array | None) -> Array:
-    if weights is None:
-        weights = engine.zeros(block.shape[0], dtype=block.dtype) + 1
-    return block.T @ weights
+def scale_rows(block: Array, factors: Array) -> Array:
+    if is_sparse(block):
+        return library_of(block).diags(factors, format="csr") @ block
+    return block * factors[:, None]
 
 
-def column_range(block: Any) -> tuple[Array, Array]:
+def weighted_sums(weights: Array, block: Array) -> Array:
+    """`weights.T @ block`, for a column of weights or for several."""
+    if not is_sparse(block):
+        return weights @ block if weights.ndim == 1 else weights.T @ block
+    parts = block.data, block.indices, block.indptr
+    return (_around(library_of(block).csc_matrix, *parts, block.shape[::-1]) @ weights).T
+
+
+def column_sums(engine: Engine, block: Array, weights: Array | None = None) -> Array:
+    if not is_sparse(block):
+        return engine.column_sums(block, weights)
+    ones = engine.zeros(block.shape[0], dtype=block.dtype) + 1
+    return weighted_sums(ones if weights is None else weights, block)
+
+
+def column_squares(engine: Engine, block: Array) -> Array:
+    if not is_sparse(block):
+        return engine.column_squares(block)
+    return column_sums(engine, _with_values(block, block.data * block.data))
+
+
+def column_range(engine: Engine, block: Array) -> tuple[Array, Array]:
+    if not is_sparse(block):
+        return engine.column_range(block)
     return block.min(axis=0).toarray()[0], block.max(axis=0).toarray()[0]
+
+
+def add_gram(total: Array, block: Any) -> Array:
+    """Add a sparse `block.T @ block` to a dense total, and return its diagonal."""
+    product = (block.T @ block).tocoo()
+    total[product.row, product.col] += product.data
+    return product.diagonal()
+
+
+def count_bad(engine: Engine, block: Array) -> Array:
+    """For each row: infinity if it holds one, and otherwise its number of NaNs."""
+    xp = engine.xp
+    block = block if block.dtype == xp.float32 else cast(engine, block, xp.float64)
+    values = block.data if is_sparse(block) else block
+    marks = xp.where(xp.isinf(values), xp.abs(values), xp.astype(xp.isnan(values), values.dtype))
+    if is_sparse(block):
+        return _with_values(block, marks) @ (engine.zeros(block.shape[1], dtype=marks.dtype) + 1)
+    return xp.sum(marks, axis=1)
+
+
+def _with_values(block: Any, data: Array) -> Any:
+    return _around(type(block), data, block.indices, block.indptr, block.shape)
+
+
+def _around(kind: Any, data: Array, indices: Array, indptr: Array, shape: tuple[int, ...]) -> Any:
+    """A matrix on these very arrays. Given to SciPy's constructor, views would be copied."""
+    matrix = kind(shape, dtype=data.dtype)
+    matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
+    matrix.has_canonical_format = True
+    return matrix

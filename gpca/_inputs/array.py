@@ -1,0 +1,148 @@
+"""Dense arrays of any library and any number of dimensions, in memory or on disk."""
+
+import contextlib
+import math
+import numbers
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpca._backends import HOST, Array, engine_of
+from gpca._inputs.table import ALL, READ_LIMIT, Table, real_dtype, spans
+
+
+class ArrayTable(Table):
+    """One axis holds the features. The rows are the other axes, flattened in C order."""
+
+    def __init__(self, array: Any, feature_axis: int | None = None) -> None:
+        self.array = _plain(array)
+        self.dtype = real_dtype(array.dtype)
+        self.home = engine_of(array)
+        shape = tuple(int(size) for size in array.shape)
+        self.axis = check_feature_axis(shape, feature_axis)
+        self.width = shape[self.axis]
+        self._others = shape[: self.axis] + shape[self.axis + 1 :]
+        self.n_rows = math.prod(self._others)
+        self._on_disk = self.home == HOST and not isinstance(self.array, np.ndarray)
+        # Nothing says that an unknown reader is safe to share between threads.
+        self._lock = threading.Lock() if self._on_disk else contextlib.nullcontext()
+        self._find_grain()
+
+    def _find_grain(self) -> None:
+        grain = math.prod(self._others[1:])
+        chunks = getattr(self.array, "chunks", None) if self._on_disk else None
+        if chunks and all(isinstance(size, int) for size in chunks):
+            grain *= chunks[1 if self.axis == 0 else 0]
+            self.column_grain = chunks[self.axis]
+        elif self._on_disk and not hasattr(self.array, "chunks"):
+            self.column_grain = self.width
+        self.row_grain = max(1, min(grain, READ_LIMIT // max(1, self.width)))
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self._others
+
+    def shape_with(self, width: int) -> tuple[int, ...]:
+        return (*self._others[: self.axis], width, *self._others[self.axis :])
+
+    def locate(self, row: int, column: int) -> str:
+        where = super().locate(row, column)
+        if len(self._others) == 1:
+            return where
+        index = [int(i) for i in np.unravel_index(row, self._others)]
+        index.insert(self.axis, column)
+        return f"{where} (index {tuple(index)})"
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        xp = self.home.xp
+        if len(self._others) == 1 and self.axis == 1:
+            return self._fetch((rows, columns))
+        parts = []
+        for box in _boxes(self._others, rows.start, rows.stop):
+            part = xp.moveaxis(self._fetch(self._index(box, columns)), self.axis, -1)
+            parts.append(xp.reshape(part, (-1, part.shape[-1])))
+        return parts[0] if len(parts) == 1 else xp.concat(parts)
+
+    def write(self, rows: slice, block: Array) -> None:
+        """Store a block. Only a result or an `out` is ever written to."""
+        xp, done = self.home.xp, 0
+        for box in _boxes(self._others, rows.start, rows.stop):
+            shape = tuple(side.stop - side.start for side in box)
+            part = block[done : done + math.prod(shape), :]
+            done += math.prod(shape)
+            part = xp.moveaxis(xp.reshape(part, (*shape, self.width)), -1, self.axis)
+            with self._lock:
+                self.array[self._index(box, ALL)] = part
+
+    def _index(self, box: tuple[slice, ...], columns: slice) -> tuple[slice, ...]:
+        return (*box[: self.axis], columns, *box[self.axis :])
+
+    def _fetch(self, index: tuple[slice, ...]) -> Array:
+        if not self._on_disk:
+            return self.array[index]
+        with self._lock:
+            if hasattr(self.array, "chunks"):
+                return _plain(np.asanyarray(self.array[index]))
+            # All that is promised of this reader is a slice of its first axis.
+            start, stop, _ = index[0].indices(self.array.shape[0])
+            step = max(1, READ_LIMIT // math.prod(self.array.shape[1:]))
+            parts = (self.array[start + s.start : start + s.stop] for s in spans(stop - start, step))
+            return np.concat([_plain(np.asanyarray(p))[ALL, *index[1:]].copy() for p in parts])
+
+
+def check_feature_axis(shape: tuple[int, ...], feature_axis: int | None) -> int:
+    ndim = len(shape)
+    if ndim < 2:
+        raise ValueError(
+            f"X has {ndim} dimension(s), shape {shape}, and needs 2: rows by columns. Use "
+            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        )
+    if feature_axis is None:
+        if ndim == 2:
+            return 1
+        raise ValueError(
+            f"X has {ndim} dimensions, shape {shape}. Say which axis holds the features: "
+            "feature_axis=-1 for (B, T, D), or feature_axis=1 for (B, C, H, W). For one row "
+            "per image, use X.reshape(len(X), -1)."
+        )
+    if isinstance(feature_axis, bool) or not isinstance(feature_axis, numbers.Integral):
+        raise TypeError(f"feature_axis={feature_axis!r} is not an axis. Pass an integer.")
+    if not -ndim <= feature_axis < ndim:
+        raise ValueError(
+            f"feature_axis={feature_axis} is out of range for shape {shape}. "
+            f"Pass an axis from {-ndim} to {ndim - 1}."
+        )
+    return int(feature_axis) % ndim
+
+
+def _plain(array: Any) -> Any:
+    """The array, free of the subclasses that change what NumPy's operators mean."""
+    if isinstance(array, np.ndarray):
+        if hasattr(array, "mask") and np.ma.is_masked(array):
+            raise ValueError(
+                "X has masked entries. Pass X.filled(numpy.nan) with missing='drop' to skip "
+                "their rows, or fill them with values."
+            )
+        return np.asarray(array)
+    if "sparse" in str(getattr(array, "layout", "")):
+        raise TypeError(
+            "X is a sparse tensor. Pass X.to_dense(), or a SciPy or CuPy sparse matrix."
+        )
+    return array
+
+
+def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
+    """Cover a range of the flattened shape with a few boxes, in order."""
+    inner = math.prod(shape[1:])
+    while start < stop:
+        index, within = divmod(start, inner)
+        if not within and (whole := (stop - start) // inner):
+            yield (slice(index, index + whole), *(slice(0, size) for size in shape[1:]))
+            start += whole * inner
+        else:
+            length = min(inner - within, stop - start)
+            for box in _boxes(shape[1:], within, within + length):
+                yield (slice(index, index + 1), *box)
+            start += length

@@ -1,0 +1,285 @@
+"""Passes over a table: blocks on the engine's device, without the rows of weight 0."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpca._backends import Array, Engine, sparse
+from gpca._inputs.array import ArrayTable
+from gpca._inputs.progress import Progress
+from gpca._inputs.sparse import SparseTable
+from gpca._inputs.table import ALL, READ_LIMIT, Table, spans
+from gpca._inputs.weights import check_weights
+
+Result = TypeVar("Result")
+
+_SAMPLE_RUNS = 4
+_SAMPLE_ROWS = 64
+
+
+class Block(NamedTuple):
+    data: Array  # Valid until the next block is asked for.
+    span: slice  # The table's rows, or in a pass over columns its columns.
+    weights: Array | None = None
+
+
+class Rows:
+    """The rows that take part, and the engine that works on them."""
+
+    def __init__(
+        self,
+        table: Table,
+        engine: Engine,
+        sample_weight: Any = None,
+        progress: Progress | None = None,
+        *,
+        detach: bool = True,
+    ) -> None:
+        self.table = table
+        self.engine = engine
+        self.passes = 0
+        self._source = table  # What is read: the table, or its copy on the device.
+        self._progress = progress or Progress()
+        self._detach = detach
+        self._keep: NDArray[np.bool_] | None = None
+        self._weights: NDArray[np.float64] | None = None
+        self.count, self.weight = table.n_rows, float(table.n_rows)
+        if sample_weight is not None:
+            weights = check_weights(sample_weight, table.row_shape)
+            self._weights = None if weights.dtype == np.bool_ else weights
+            self._keep_only(weights > 0)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._weights is not None
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.table.is_sparse and self.engine.has_sparse
+
+    def kept_weights(self) -> NDArray[np.float64]:
+        if self._weights is None:
+            return np.ones(self.count)
+        return self._weights if self._keep is None else self._weights[self._keep]
+
+    def step(self, least: int = 1, *, dense: bool = False) -> int:
+        """How many rows suit the engine at a time."""
+        filled = self.table.width * (self.table.density if self.is_sparse and not dense else 1)
+        return self.engine.block_rows(math.ceil(filled), least, self._source.home)
+
+    def column_step(self, least: int) -> int:
+        step = self.engine.block_rows(self.table.n_rows, least, self._source.home)
+        return max(1, min(step, max(8 * READ_LIMIT, self.count**2) // self.table.n_rows))
+
+    # Passes
+
+    def scan(
+        self, task: Callable[[Iterator[Block]], Result], step: int, scratch: int = 0
+    ) -> list[Result]:
+        """Run `task` on runs of blocks that cover the rows. One run holds `scratch` bytes."""
+        table = self._source
+        reads = spans(table.n_rows, _aligned(step, table.row_grain))
+        return self._pass(task, functools.partial(self._row_blocks, step), reads, scratch, "rows")
+
+    def scan_columns(
+        self, task: Callable[[Iterator[Block]], Result], step: int, scratch: int = 0
+    ) -> list[Result]:
+        """The same for dense blocks of whole columns."""
+        table = self._source
+        grain = max(1, min(table.column_grain, READ_LIMIT // table.n_rows))
+        reads = spans(table.width, _aligned(step, grain))
+        blocks = functools.partial(self._column_blocks, step)
+        return self._pass(task, blocks, reads, scratch, "columns")
+
+    def total(
+        self,
+        terms: Callable[[Block], tuple[Array, ...]],
+        step: int,
+        scratch: int = 0,
+        *,
+        columns: bool = False,
+    ) -> tuple[Array, ...]:
+        """The float64 sums, over a pass, of the terms that each block gives."""
+        xp = self.engine.xp
+
+        def add(parts: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:
+            sums: list[Array] = []
+            for part in filter(None, parts):
+                if not sums:
+                    sums = [xp.astype(term, xp.float64, copy=False) for term in part]
+                    continue
+                for index, term in enumerate(part):
+                    sums[index] += term
+            return tuple(sums)
+
+        scan = self.scan_columns if columns else self.scan
+        return add(scan(lambda blocks: add(map(terms, blocks)), step, scratch))
+
+    def sample(self) -> Array:
+        """A few runs of rows from across the table, in float64. They stay sparse if it is."""
+        table, xp = self._source, self.engine.xp
+        length = max(1, min(_SAMPLE_ROWS, READ_LIMIT // (8 * _SAMPLE_RUNS * table.width)))
+        runs = 1 if table.row_grain > 1 or self.count <= _SAMPLE_RUNS * length else _SAMPLE_RUNS
+        length *= _SAMPLE_RUNS // runs
+        starts = [self.count * run // runs for run in range(runs)]
+        if self._keep is not None:
+            starts = np.flatnonzero(self._keep)[starts].tolist()
+        parts = []
+        for start in starts:
+            span = slice(start, min(start + length, table.n_rows))
+            block = self.engine.adopt(sparse.dense(self._read(span)), table.home)
+            parts.append(self.engine.cast(self._kept(block, span), xp.float64))
+        return parts[0] if runs == 1 else xp.concat(parts)
+
+    def move_to_device(self, spare: int) -> None:
+        """Upload the table once for several passes, if that leaves `spare` bytes free."""
+        table, engine, xp = self.table, self.engine, self.engine.xp
+        size = table.n_rows * table.width * (12 * table.density if self.is_sparse else 8)
+        size /= 2 if table.fits_single and not self.is_sparse else 1
+        if self._source.home == engine or 2 * size + spare > engine.free_memory():
+            return
+        if self.is_sparse:
+            self._source = SparseTable(engine.adopt(table.read(slice(0, table.n_rows)), table.home))
+            return
+        dtype = xp.float32 if table.fits_single else xp.float64
+        copy = engine.empty(table.n_rows, table.width, dtype=dtype)
+
+        def store(blocks: Iterator[Block]) -> None:
+            for block in blocks:
+                copy[block.span, :] = engine.cast(block.data, dtype)
+
+        Rows(table, engine).scan(store, self.step(dense=True))
+        self._source = ArrayTable(copy)
+
+    # Bad values
+
+    def drop_missing(self) -> None:
+        """Leave out the rows that hold NaN, from here on."""
+        engine, xp = self.engine, self.engine.xp
+        keep = np.ones(self.table.n_rows, bool) if self._keep is None else self._keep.copy()
+
+        def marks(blocks: Iterator[Block]) -> list[Array]:
+            return [sparse.count_bad(engine, block.data) for block in blocks]
+
+        runs = self.scan(marks, self.step())
+        if found := list(itertools.chain.from_iterable(runs)):
+            counts = engine.to_host(xp.concat(found))
+            if np.isinf(counts).any():
+                self.refuse_bad_value(allow_nan=True)
+            keep[keep] = counts == 0
+        self._keep_only(keep)
+
+    def refuse_bad_value(self, *, allow_nan: bool = False) -> None:
+        """Raise for the first NaN or infinity, if there is one."""
+        table = self.table
+        for span in spans(table.n_rows, _aligned(max(1, 2**20 // table.width), table.row_grain)):
+            with table.home.scope():
+                block = table.home.to_host(sparse.dense(table.read(span)))
+            bad = np.isinf(block) if allow_nan else ~np.isfinite(block)
+            if self._keep is not None:
+                bad &= self._keep[span, None]
+            if bad.any():
+                row, column = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
+                where = table.locate(span.start + row, column)
+                if np.isnan(block[row, column]):
+                    raise ValueError(
+                        f"X has NaN at {where}. Pass missing='drop' to skip such rows, or fill "
+                        "in the missing values."
+                    )
+                raise ValueError(f"X has infinity at {where}. Remove or clip such values.")
+
+    # Reading
+
+    def _keep_only(self, keep: NDArray[np.bool_]) -> None:
+        self.count = int(np.count_nonzero(keep))
+        self._keep = None if self.count == len(keep) else keep
+        self.weight = float(self.kept_weights().sum() if self.is_weighted else self.count)
+
+    def _pass(
+        self,
+        task: Callable[[Iterator[Block]], Result],
+        blocks: Callable[[Iterable[slice]], Generator[Block, None, None]],
+        reads: list[slice],
+        scratch: int,
+        unit: str,
+    ) -> list[Result]:
+        def run(some: Iterable[slice]) -> Result:
+            with contextlib.closing(blocks(some)) as opened:
+                return task(opened)
+
+        self.passes += 1
+        self._progress.start(self.passes, reads[-1].stop if reads else 0, unit)
+        return self.engine.spread(run, reads, scratch)
+
+    def _read(self, rows: slice, columns: slice = ALL) -> Array:
+        home = self._source.home
+        with contextlib.nullcontext() if home is self.engine else home.scope():
+            block = self._source.read(rows, columns)
+        return home.detach(block) if self._detach else block
+
+    def _row_blocks(self, step: int, reads: Iterable[slice]) -> Generator[Block, None, None]:
+        def pieces() -> Iterator[tuple[slice, Array]]:
+            for read in reads:
+                whole = self._read(read)
+                for part in spans(read.stop - read.start, step):
+                    piece = whole if whole.shape[0] <= step else whole[part, :]
+                    span = slice(read.start + part.start, read.start + part.stop)
+                    yield span, piece if self.is_sparse else sparse.dense(piece)
+
+        with contextlib.closing(self._on_device(pieces())) as blocks:
+            for span, data in blocks:
+                if (data := self._kept(data, span)).shape[0]:
+                    yield Block(data, span, self._weights_of(span))
+
+    def _column_blocks(self, step: int, reads: Iterable[slice]) -> Generator[Block, None, None]:
+        rows = slice(0, self.table.n_rows)
+
+        def pieces() -> Iterator[tuple[slice, Array]]:
+            for read in reads:
+                whole = sparse.dense(self._read(rows, read))
+                for part in spans(read.stop - read.start, step):
+                    yield slice(read.start + part.start, read.start + part.stop), whole[:, part]
+
+        with contextlib.closing(self._on_device(pieces())) as blocks:
+            for span, data in blocks:
+                yield Block(self._kept(data, rows), span)
+
+    def _on_device(
+        self, pieces: Iterator[tuple[slice, Array]]
+    ) -> Generator[tuple[slice, Array], None, None]:
+        places: list[slice] = []
+
+        def data() -> Iterator[Array]:
+            for span, piece in pieces:
+                places.append(span)
+                yield piece
+
+        with contextlib.closing(self.engine.stream(data(), self._source.home)) as blocks:
+            for block in blocks:
+                span = places.pop(0)
+                yield span, block
+                self._progress.advance(span.stop - span.start)
+
+    def _kept(self, block: Array, span: slice) -> Array:
+        if self._keep is None or (keep := self._keep[span]).all():
+            return block
+        index, xp = self.engine.from_host(np.flatnonzero(keep)), self.engine.xp
+        block = sparse.cast(self.engine, block, xp.float32 if self.table.fits_single else xp.float64)
+        return block[index] if sparse.is_sparse(block) else xp.take(block, index, axis=0)
+
+    def _weights_of(self, span: slice) -> Array | None:
+        if self._weights is None:
+            return None
+        weights = self._weights[span]
+        return self.engine.from_host(weights if self._keep is None else weights[self._keep[span]])
+
+
+def _aligned(step: int, grain: int) -> int:
+    """The step, as a whole number of grains."""
+    return max(1, step // grain) * grain

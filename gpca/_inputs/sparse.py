@@ -1,0 +1,53 @@
+"""Sparse matrices and arrays, SciPy's or CuPy's, in any format."""
+
+import functools
+from typing import Any
+
+from gpca._backends import Array, engine_of, sparse
+from gpca._inputs.array import check_feature_axis
+from gpca._inputs.table import ALL, Table, real_dtype
+
+
+class SparseTable(Table):
+    is_sparse = True
+
+    def __init__(self, matrix: Any, feature_axis: int | None = None) -> None:
+        if len(matrix.shape) > 2 or check_feature_axis(matrix.shape, feature_axis) != 1:
+            raise ValueError(
+                "A sparse X must have 2 dimensions, with the features in its columns. "
+                "Reshape or transpose it, and leave out feature_axis."
+            )
+        self.dtype = real_dtype(matrix.dtype)
+        self.home = engine_of(matrix)
+        self.n_rows, self.width = (int(size) for size in matrix.shape)
+        with self.home.scope():
+            self.matrix = _canonical(matrix)
+            self._starts = self.home.to_host(self.matrix.indptr)
+        self.density = int(self._starts[-1]) / max(1, self.n_rows * self.width)
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        if columns != ALL:
+            return self._by_column[:, columns].tocsr()[rows]
+        matrix, first, last = self.matrix, *map(int, self._starts[[rows.start, rows.stop]])
+        return sparse.csr(
+            sparse.library_of(matrix),
+            matrix.data[first:last],
+            matrix.indices[first:last],
+            matrix.indptr[rows.start : rows.stop + 1] - first,
+            (rows.stop - rows.start, self.width),
+        )
+
+    @functools.cached_property
+    def _by_column(self) -> Any:
+        return self.matrix.tocsc()
+
+
+def _canonical(matrix: Any) -> Any:
+    """CSR with sorted, unique indices. A matrix that is already so is not copied."""
+    rows = matrix.tocsr()
+    # A second wrapper takes the flag that the check below caches.
+    rows = sparse.library_of(matrix).csr_matrix((rows.data, rows.indices, rows.indptr), rows.shape)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows

@@ -1,0 +1,97 @@
+"""What every kind of input looks like to the rest of gpca: rows of numbers, read in blocks."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from gpca._backends import HOST, Array, Engine
+
+Names: TypeAlias = tuple[str | int, ...]
+
+ALL = slice(None)
+READ_LIMIT = 2**23  # The most numbers that a read takes in order to stay aligned.
+
+
+class Table(ABC):
+    """Rows that can be read again, in any order. The data is never written to."""
+
+    n_rows: int
+    width: int
+    dtype: str
+    home: Engine = HOST
+    names: Names | None = None
+    is_sparse = False
+    density = 1.0
+    # Reads are cheapest in multiples of this many rows, and of this many columns.
+    row_grain = 1
+    column_grain = 1
+
+    @abstractmethod
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        """A 2-D block on `home`: dense, or in canonical CSR form."""
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of an array with one number for each row."""
+        return (self.n_rows,)
+
+    def shape_with(self, width: int) -> tuple[int, ...]:
+        """The shape of a result that has `width` numbers for each row."""
+        return (self.n_rows, width)
+
+    def wrap(self, result: Array, names: Names | None) -> Any:
+        """The result as the kind of thing that came in."""
+        return result
+
+    def locate(self, row: int, column: int) -> str:
+        return f"row {row}, {name_column(self.names, column)}"
+
+    @property
+    def is_narrow_float(self) -> bool:
+        return "float" in self.dtype and self.dtype != "float64"
+
+    @property
+    def fits_single(self) -> bool:
+        """Whether float32 holds every value exactly."""
+        return promote([self.dtype, "float32"]) == "float32"
+
+    @property
+    def epsilon(self) -> float:
+        """The relative rounding that the values are taken to carry."""
+        return 2.0**-23 if self.is_narrow_float else 2.0**-52
+
+
+def name_column(names: Names | None, column: int) -> str:
+    return f"column {names[column]!r}" if names else f"column {column}"
+
+
+def spans(size: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def real_dtype(dtype: Any, what: str = "X") -> str:
+    """The name of any library's dtype, if it is one of real numbers."""
+    name = str(getattr(dtype, "name", dtype)).rpartition(".")[2]
+    if re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)|float8_\w+", name):
+        return name
+    if "complex" in name:
+        cause, remedy = "complex numbers", "Pass the real and imaginary parts as separate columns"
+    elif "float" in name:
+        cause, remedy = "floats that gpca would have to round", "Convert it to float64"
+    elif name.lower().startswith(("str", "bytes")):
+        cause, remedy = "strings", "Convert them to numbers, or leave those columns out"
+    elif name == "object":
+        cause, remedy = "Python objects", "Convert it to floats, with NaN for a missing value"
+    else:
+        cause, remedy = "values that are not plain numbers", "Convert it to floats"
+    raise TypeError(f"{what} holds {cause} (dtype {name}). {remedy}.")
+
+
+def promote(dtypes: Iterable[str]) -> str:
+    """The dtype in which a mixture is read."""
+    distinct = set(dtypes)
+    if len(distinct) == 1:
+        return distinct.pop()
+    wide = distinct & {"float64", "int32", "uint32", "int64", "uint64"}
+    return "float32" if not wide and any("float" in name for name in distinct) else "float64"

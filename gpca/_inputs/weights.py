@@ -1,0 +1,42 @@
+"""Frequency weights: checked, flattened like the rows, and kept on the host."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpca._backends import HOST, engine_of
+from gpca._inputs.table import real_dtype
+
+
+def host_numbers(values: Any, what: str) -> NDArray[Any]:
+    """A small array of any library, as a NumPy array of real numbers."""
+    home = engine_of(values)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{what} has masked entries. Fill them with values.")
+    try:
+        array = np.asarray(values if home == HOST else home.to_host(values))
+    except ValueError as error:
+        raise ValueError(f"{what} is ragged. Pass a regular array of numbers.") from error
+    real_dtype(array.dtype, what)
+    return array
+
+
+def check_weights(sample_weight: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    """One weight for each row: booleans where they are all 0 or 1, and otherwise float64."""
+    weights = host_numbers(sample_weight, "sample_weight")
+    if weights.shape != shape:
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but the rows of X have shape {shape}. "
+            "Pass one weight for each row."
+        )
+    weights = weights.reshape(-1)
+    if weights.dtype == np.bool_:
+        return weights
+    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+        raise ValueError(
+            f"sample_weight is {weights[bad[0]]} for row {bad[0]}. Weights are frequencies, so "
+            "pass finite numbers that are not negative."
+        )
+    mask = weights > 0
+    return mask if np.array_equal(mask, weights) else weights.astype(np.float64, copy=False)
