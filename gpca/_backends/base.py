@@ -48,10 +48,15 @@ class Engine:
         """The context in which all work on this device runs."""
         return np.errstate(all="ignore")  # Results are checked, so NaN need not warn.
 
+    def has_double(self) -> bool:
+        return "float64" in self.xp.__array_namespace_info__().dtypes(device=self.place)
+
+    def can_write(self, array: Array) -> bool:
+        return bool(array_api_compat.is_writeable_array(array))
+
     def can_fit(self) -> bool:
         """Whether the device has float64 arrays that can be written to."""
-        dtypes = self.xp.__array_namespace_info__().dtypes(device=self.place)
-        return "float64" in dtypes and array_api_compat.is_writeable_array(self.zeros(1))
+        return self.has_double() and self.can_write(self.zeros(1))
 
     def has_true_single(self) -> bool:
         """Whether float32 products keep all 24 bits at present."""
@@ -80,9 +85,9 @@ class Engine:
     def arange(self, stop: int) -> Array:
         return self.xp.arange(stop, device=self.place)
 
-    def normal(self, seed: int, *shape: int) -> Array:
-        """Normal numbers from a private host generator: the same on every device."""
-        return self.from_host(np.random.default_rng(seed).standard_normal(shape))
+    def noise(self, seed: int, *shape: int) -> Array:
+        """Normal float32 numbers from a private host generator: the same on every device."""
+        return self.from_host(np.random.default_rng(seed).standard_normal(shape, np.float32))
 
     def from_host(self, array: Any) -> Array:
         return self.xp.asarray(array, device=self.place)
@@ -99,13 +104,16 @@ class Engine:
         for block in blocks:
             yield self.adopt(block, source)
 
+    def wait(self) -> None:
+        """Return once the work queued so far has finished."""
+
     def detach(self, array: Array) -> Array:
         """The array without its autograd history."""
         return array
 
     def must_concatenate(self, like: Array) -> bool:
         """Whether a result computed from `like` can't be written into place a block at a time."""
-        return not array_api_compat.is_writeable_array(self.empty(1, dtype=self.xp.float32))
+        return not self.can_write(self.empty(1, dtype=self.xp.float32))
 
     def overlap(self, first: Array, second: Array) -> bool:
         """Whether two arrays may share memory."""
@@ -121,6 +129,10 @@ class Engine:
 
     def cast(self, block: Array, dtype: Any) -> Array:
         return self.xp.astype(block, dtype, copy=False)
+
+    def transposed(self, matrix: Array) -> Array:
+        """`matrix.T`, laid out to be the right-hand side of many products."""
+        return matrix.T
 
     def subtract(self, block: Array, row: Array) -> Array:
         """`block - row` in the row's dtype."""
@@ -145,6 +157,11 @@ class Engine:
 
     def column_squares(self, block: Array) -> Array:
         return self.column_sums(block * block)
+
+    def exact_sums(self, block: Array) -> tuple[Array, Array]:
+        """Each column's sum and sum of squares, worked out in float64."""
+        wide = self.cast(block, self.xp.float64)
+        return self.column_sums(wide), self.column_squares(wide)
 
     def column_range(self, block: Array) -> tuple[Array, Array]:
         return self._reduce(self.xp.min, block), self._reduce(self.xp.max, block)

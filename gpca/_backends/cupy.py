@@ -31,6 +31,9 @@ class CupyEngine(Engine):
         with cupy.cuda.Device(self.index), cupyx.errstate(linalg="raise"):
             yield
 
+    def has_double(self) -> bool:
+        return True
+
     def can_fit(self) -> bool:
         return True
 
@@ -83,8 +86,8 @@ class CupyEngine(Engine):
         finally:
             copy.synchronize()  # The pools would reuse buffers that a copy still touches.
 
-    def must_concatenate(self, like: Array) -> bool:
-        return False
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
 
     def overlap(self, first: Array, second: Array) -> bool:
         return isinstance(first, cupy.ndarray) and bool(cupy.may_share_memory(first, second))

@@ -17,17 +17,17 @@ class NumpyEngine(Engine):
     def __init__(self) -> None:
         super().__init__("numpy", "cpu", array_api_compat.numpy, "cpu")
 
-    def can_fit(self) -> bool:
+    def has_double(self) -> bool:
         return True
+
+    def can_write(self, array: Array) -> bool:
+        return not isinstance(array, np.ndarray) or array.flags.writeable
 
     def from_host(self, array: Any) -> Array:
         return array
 
     def to_host(self, array: Array) -> Any:
         return array
-
-    def must_concatenate(self, like: Array) -> bool:
-        return False
 
     def overlap(self, first: Array, second: Array) -> bool:
         if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
@@ -49,6 +49,9 @@ class NumpyEngine(Engine):
             return block.astype(dtype, copy=False)
         return block.astype(dtype)
 
+    def transposed(self, matrix: Array) -> Array:
+        return np.ascontiguousarray(matrix.T)  # SciPy would copy it for each sparse product.
+
     def subtract(self, block: Array, row: Array) -> Array:
         if block.dtype == row.dtype:
             return block - row
@@ -64,6 +67,13 @@ class NumpyEngine(Engine):
 
     def column_squares(self, block: Array) -> Array:
         return np.einsum("ij,ij->j", block, block)
+
+    def exact_sums(self, block: Array) -> tuple[Array, Array]:
+        step = max(1, 2**16 // block.shape[1])  # The widened rows stay in the cache.
+        total = np.zeros((2, block.shape[1]))
+        for start in range(0, len(block), step):
+            total += super().exact_sums(block[start : start + step])
+        return total[0], total[1]
 
     def column_range(self, block: Array) -> tuple[Array, Array]:
         return block.min(axis=0), block.max(axis=0)

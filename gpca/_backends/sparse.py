@@ -78,11 +78,10 @@ def column_range(engine: Engine, block: Array) -> tuple[Array, Array]:
     return block.min(axis=0).toarray()[0], block.max(axis=0).toarray()[0]
 
 
-def add_gram(total: Array, block: Any) -> Array:
-    """Add a sparse `block.T @ block` to a dense total, and return its diagonal."""
+def add_gram(total: Array, block: Any) -> None:
+    """Add a sparse `block.T @ block` to a dense total."""
     product = (block.T @ block).tocoo()
     total[product.row, product.col] += product.data
-    return product.diagonal()
 
 
 def count_bad(engine: Engine, block: Array) -> Array:

@@ -32,13 +32,13 @@ class TorchEngine(Engine):
         ):
             yield
 
-    def can_fit(self) -> bool:
+    def has_double(self) -> bool:
         return bool(self.place.type != "mps")
 
     def has_true_single(self) -> bool:
         # The setting is shared by every thread, so it is read and never changed.
         library = torch.backends.cuda if self.on_gpu else torch.backends.mkldnn
-        return not self.can_fit() or library.matmul.fp32_precision in ("ieee", "none")
+        return not self.has_double() or library.matmul.fp32_precision in ("ieee", "none")
 
     def free_memory(self) -> int:
         if self.place.type != "cuda":
@@ -60,6 +60,10 @@ class TorchEngine(Engine):
 
     def adopt(self, array: Array, source: Engine) -> Array:
         return array.to(self.place) if source.name == self.name else super().adopt(array, source)
+
+    def wait(self) -> None:
+        if self.place.type == "cuda":
+            torch.cuda.current_stream(self.place).synchronize()
 
     def detach(self, array: Array) -> Array:
         return array.detach()

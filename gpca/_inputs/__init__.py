@@ -1,6 +1,6 @@
 """One file for each kind of input: blocks of rows come out, and the same kind goes back."""
 
-from gpca._inputs.array import ArrayTable
+from gpca._inputs.array import ArrayTable, check_feature_axis
 from gpca._inputs.frame import is_frame, match_names
 from gpca._inputs.kinds import (
     as_array,
@@ -27,6 +27,7 @@ __all__ = [
     "as_array",
     "as_table",
     "check_batch",
+    "check_feature_axis",
     "check_width",
     "host_numbers",
     "in_batch",

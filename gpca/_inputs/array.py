@@ -21,21 +21,25 @@ class ArrayTable(Table):
         self.dtype = real_dtype(array.dtype)
         self.home = engine_of(array)
         shape = tuple(int(size) for size in array.shape)
-        self.axis = check_feature_axis(shape, feature_axis)
-        self.width = shape[self.axis]
-        self._others = shape[: self.axis] + shape[self.axis + 1 :]
+        self.feature_axis = check_feature_axis(shape, feature_axis)
+        self.width = shape[self.feature_axis]
+        self._others = shape[: self.feature_axis] + shape[self.feature_axis + 1 :]
         self.n_rows = math.prod(self._others)
         self._on_disk = self.home == HOST and not isinstance(self.array, np.ndarray)
         # Nothing says that an unknown reader is safe to share between threads.
         self._lock = threading.Lock() if self._on_disk else contextlib.nullcontext()
         self._find_grain()
+        if self._on_disk:
+            self.read_cost = 300.0
+        elif self.dtype not in ("float32", "float64"):
+            self.read_cost = 80.0 if self.dtype == "float16" else 20.0
 
     def _find_grain(self) -> None:
         grain = math.prod(self._others[1:])
         chunks = getattr(self.array, "chunks", None) if self._on_disk else None
         if chunks and all(isinstance(size, int) for size in chunks):
-            grain *= chunks[1 if self.axis == 0 else 0]
-            self.column_grain = chunks[self.axis]
+            grain *= chunks[1 if self.feature_axis == 0 else 0]
+            self.column_grain = chunks[self.feature_axis]
         elif self._on_disk and not hasattr(self.array, "chunks"):
             self.column_grain = self.width
         self.row_grain = max(1, min(grain, READ_LIMIT // max(1, self.width)))
@@ -44,24 +48,21 @@ class ArrayTable(Table):
     def row_shape(self) -> tuple[int, ...]:
         return self._others
 
-    def shape_with(self, width: int) -> tuple[int, ...]:
-        return (*self._others[: self.axis], width, *self._others[self.axis :])
-
     def locate(self, row: int, column: int) -> str:
         where = super().locate(row, column)
         if len(self._others) == 1:
             return where
         index = [int(i) for i in np.unravel_index(row, self._others)]
-        index.insert(self.axis, column)
+        index.insert(self.feature_axis, column)
         return f"{where} (index {tuple(index)})"
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         xp = self.home.xp
-        if len(self._others) == 1 and self.axis == 1:
+        if len(self._others) == 1 and self.feature_axis == 1:
             return self._fetch((rows, columns))
         parts = []
         for box in _boxes(self._others, rows.start, rows.stop):
-            part = xp.moveaxis(self._fetch(self._index(box, columns)), self.axis, -1)
+            part = xp.moveaxis(self._fetch(self._index(box, columns)), self.feature_axis, -1)
             parts.append(xp.reshape(part, (-1, part.shape[-1])))
         return parts[0] if len(parts) == 1 else xp.concat(parts)
 
@@ -72,12 +73,12 @@ class ArrayTable(Table):
             shape = tuple(side.stop - side.start for side in box)
             part = block[done : done + math.prod(shape), :]
             done += math.prod(shape)
-            part = xp.moveaxis(xp.reshape(part, (*shape, self.width)), -1, self.axis)
+            part = xp.moveaxis(xp.reshape(part, (*shape, self.width)), -1, self.feature_axis)
             with self._lock:
                 self.array[self._index(box, ALL)] = part
 
     def _index(self, box: tuple[slice, ...], columns: slice) -> tuple[slice, ...]:
-        return (*box[: self.axis], columns, *box[self.axis :])
+        return (*box[: self.feature_axis], columns, *box[self.feature_axis :])
 
     def _fetch(self, index: tuple[slice, ...]) -> Array:
         if not self._on_disk:
@@ -88,7 +89,9 @@ class ArrayTable(Table):
             # All that is promised of this reader is a slice of its first axis.
             start, stop, _ = index[0].indices(self.array.shape[0])
             step = max(1, READ_LIMIT // math.prod(self.array.shape[1:]))
-            parts = (self.array[start + s.start : start + s.stop] for s in spans(stop - start, step))
+            parts = (
+                self.array[start + s.start : start + s.stop] for s in spans(stop - start, step)
+            )
             return np.concat([_plain(np.asanyarray(p))[ALL, *index[1:]].copy() for p in parts])
 
 

@@ -22,6 +22,8 @@ def is_frame(value: object) -> bool:
 class FrameTable(Table):
     """A frame's columns, in the order of `names` if the frame has names of its own."""
 
+    read_cost = 50.0
+
     def __init__(self, native: Any, feature_axis: int | None, names: Names | None) -> None:
         import narwhals as nw
 

@@ -82,8 +82,11 @@ def check_batch(batch: Any) -> Any:
     )
 
 
-def check_width(table: Table, width: int, expected: str) -> None:
-    if table.width != width:
+def check_width(table: Table, width: int | None, expected: str) -> None:
+    """Refuse a table with no columns, or with other than `width` if that is known."""
+    if width is None and not table.width:
+        raise ValueError("X has no columns. Pass at least one feature.")
+    if width not in (None, table.width):
         raise ValueError(
             f"X has {table.width} columns, but {expected} {width}. Pass the same features in "
             "the same order, and check feature_axis."

@@ -1,5 +1,6 @@
 """A progress bar that starts again with each pass over the data."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 
@@ -11,7 +12,7 @@ class Progress:
 
             self._bar = tqdm(desc="gpca", unit=" rows", unit_scale=True)
 
-    def start(self, number: int, total: int, unit: str) -> None:
+    def start(self, number: int, total: int | None, unit: str) -> None:
         if self._bar is not None:
             self._bar.unit = f" {unit}"
             self._bar.set_description(f"gpca, pass {number}", refresh=False)
@@ -21,6 +22,17 @@ class Progress:
         if self._bar is not None:
             with self._bar.get_lock():
                 self._bar.update(count)
+
+    def of_dask(self) -> AbstractContextManager[Any]:
+        """A bar of tasks in place of this one. A cluster has its own dashboard instead."""
+        if self._bar is None:
+            return nullcontext()
+        from tqdm.dask import TqdmCallback
+
+        self._bar.leave = False
+        self.close()
+        bar: AbstractContextManager[Any] = TqdmCallback(desc="gpca")
+        return bar
 
     def close(self) -> None:
         if self._bar is not None:

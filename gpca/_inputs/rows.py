@@ -270,7 +270,9 @@ class Rows:
         if self._keep is None or (keep := self._keep[span]).all():
             return block
         index, xp = self.engine.from_host(np.flatnonzero(keep)), self.engine.xp
-        block = sparse.cast(self.engine, block, xp.float32 if self.table.fits_single else xp.float64)
+        block = sparse.cast(
+            self.engine, block, xp.float32 if self.table.fits_single else xp.float64
+        )
         return block[index] if sparse.is_sparse(block) else xp.take(block, index, axis=0)
 
     def _weights_of(self, span: slice) -> Array | None:

@@ -20,6 +20,7 @@ class Stack(Table):
         if self.is_sparse:
             self.density = sum(part.density * part.n_rows for part in parts) / max(1, self.n_rows)
         self.column_grain = max(part.column_grain for part in parts)
+        self.read_cost = 20 + max(part.read_cost for part in parts)
         self.row_grain = max(part.row_grain for part in parts)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:

@@ -21,11 +21,14 @@ class Table(ABC):
     dtype: str
     home: Engine = HOST
     names: Names | None = None
+    feature_axis = 1
+    array: Any = None  # The storage, if it is one dense array.
     is_sparse = False
     density = 1.0
     # Reads are cheapest in multiples of this many rows, and of this many columns.
     row_grain = 1
     column_grain = 1
+    read_cost = 0.0  # Of fetching one number, in multiply-adds. A view of memory is free.
 
     @abstractmethod
     def read(self, rows: slice, columns: slice = ALL) -> Array:
@@ -38,7 +41,7 @@ class Table(ABC):
 
     def shape_with(self, width: int) -> tuple[int, ...]:
         """The shape of a result that has `width` numbers for each row."""
-        return (self.n_rows, width)
+        return (*self.row_shape[: self.feature_axis], width, *self.row_shape[self.feature_axis :])
 
     def wrap(self, result: Array, names: Names | None) -> Any:
         """The result as the kind of thing that came in."""

@@ -1,0 +1,287 @@
+"""`fit`: check the arguments, plan, run."""
+
+import contextlib
+import dataclasses
+import functools
+import numbers
+from typing import Any, Literal
+
+import numpy as np
+
+from gpca import _dask, _gather
+from gpca._backends import Device, HostArray, choose_engine, device_name, for_fitting
+from gpca._checks import check_choice, check_flag
+from gpca._count import Count, check_count, check_count_fits
+from gpca._inputs import (
+    Names,
+    Progress,
+    Rows,
+    as_table,
+    check_width,
+    host_numbers,
+    is_batches,
+    is_dask,
+    stack,
+)
+from gpca._model import Info, Model, State, Whiten, model_of
+from gpca._moments import Moments
+from gpca._solvers import SOLVERS, Request, Solution, plan, solve, solve_summary
+from gpca._summary import check_room
+from gpca._warnings import AccuracyWarning, warn
+
+_SCALES = ("standard", "correlation", "minmax")
+_LARGEST_ERROR = 1e300  # Keeps `info.error` a number that JSON can hold.
+
+
+def fit(
+    X: Any,
+    n_components: Count = None,
+    *,
+    center: bool = True,
+    scale: Any = None,
+    whiten: Whiten = False,
+    sample_weight: Any = None,
+    missing: Literal["raise", "drop"] = "raise",
+    feature_axis: int | None = None,
+    device: Device = None,
+    solver: Literal["auto", "covariance", "gram", "krylov"] = "auto",
+    tol: float = 1e-5,
+    seed: int = 0,
+    progress: bool = False,
+) -> Model:
+    """Fit a principal component analysis, with every variance within `tol` of the exact one.
+
+    Args:
+        X: Rows are samples. An array of any library, a memory map, an h5py or zarr array, nested
+            lists, a sparse matrix, a dataframe, a Dask collection, an iterable of batches or a
+            `Moments`. A list or tuple of batches may be read again; another iterable is read once.
+        n_components: A count; a fraction of the variance to exceed; `None` for min(n, d);
+            `"mle"` or `"gavish-donoho"`.
+        center: `False` takes second moments about zero. The divisor is n - 1 either way.
+        scale: Divide each column by its deviation with divisor n (`"standard"`) or n - 1
+            (`"correlation"`), by its range (`"minmax"`), or by one of d positive numbers.
+        whiten: `True` gives the scores unit variance. `"zca"` then rotates them back to the
+            features.
+        sample_weight: Frequencies, or a boolean mask: weight 3 is the row three times.
+        missing: `"raise"` names the first NaN, and `"drop"` skips the rows that have one.
+        feature_axis: Above two dimensions, the axis that holds the features.
+        device: Where the arithmetic runs. See `select_backend`.
+        solver: `"covariance"`, `"gram"` for wide data, or `"krylov"` for a few components of
+            large or sparse data. `"auto"` picks by shape.
+        tol: The largest relative error allowed in a variance.
+        seed: Seeds a private generator. No global random state is used.
+        progress: Show a progress bar on standard error.
+
+    Warns:
+        AccuracyWarning: `tol` could not be met.
+        FallbackWarning: A GPU was asked for and the CPU was used.
+
+    Examples:
+        >>> import gpca
+        >>> model = gpca.fit([[1, 1], [2, 3], [3, 2], [4, 4]], 1)
+        >>> model.explained_variance_ratio.round(3)
+        array([0.9])
+        >>> model.transform([[4.0, 4.0]]).round(3)
+        array([[2.121]])
+    """
+    request = Request(
+        check_count(n_components),
+        check_flag("center", center),
+        _check_scale(scale),
+        _check_tol(tol),
+        _check_seed(seed),
+    )
+    whiten = _check_whiten(whiten)
+    check_choice("missing", missing, ("raise", "drop"))
+    check_choice("solver", solver, ("auto", *SOLVERS))
+    job = _Job(request, sample_weight, missing, feature_axis, device, solver)
+    device_name(device)
+    with contextlib.closing(Progress(check_flag("progress", progress))) as bar:
+        solution, names, info = job.run(X, bar)
+    state = State(
+        solution.components,
+        solution.variances,
+        solution.mean,
+        solution.scale,
+        solution.column_variances,
+        solution.n_samples,
+        solution.total_weight,
+        names,
+        whiten,
+        dataclasses.replace(info, error=min(info.error, _LARGEST_ERROR)),
+    )
+    return model_of(state)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    request: Request
+    sample_weight: Any
+    missing: Literal["raise", "drop"]
+    feature_axis: int | None
+    device: Device
+    solver: str
+
+    def run(self, X: Any, progress: Progress) -> tuple[Solution, Names | None, Info]:
+        if isinstance(X, Moments):
+            self._check_not_too_late(X)
+            return self._fit_moments(X, self.device if self.device is not None else X._device)
+        if is_dask(X):
+            return self._fit_dask(X, progress)
+        if not is_batches(X):
+            return self._fit_rows(as_table(X, self.feature_axis), progress)
+        if self.sample_weight is not None:
+            raise ValueError(
+                "sample_weight can't be used with batches. Pass each batch and its weights to "
+                "Moments.update, and fit the Moments."
+            )
+        if isinstance(X, list | tuple):
+            return self._fit_rows(stack(X, self.feature_axis), progress)
+        self._check_one_pass()
+        moments = Moments(self.device, extremes=self.request.needs_extremes)
+        check = functools.partial(self._check_shape, None)
+        _gather.from_batches(X, moments, self.missing, self.feature_axis, check, progress)
+        return self._fit_moments(moments, None)
+
+    def _fit_rows(self, table: Any, progress: Progress) -> tuple[Solution, Names | None, Info]:
+        check_width(table, None, "")
+        work = table.n_rows * table.width * table.density * min(table.n_rows, table.width)
+        engine = for_fitting(choose_engine(self.device, table.home, work))
+        with engine.scope():
+            rows = Rows(table, engine, self.sample_weight, progress)
+            self._check_rows(rows.count, rows.weight, table.width, table.n_rows)
+            if self.missing == "drop":
+                plan(rows, self.request, self.solver)  # Refuse before the pass, not after it.
+                rows.drop_missing()
+                self._check_rows(rows.count, rows.weight, table.width, table.n_rows)
+            solution, solver = solve(rows, self.request, self.solver)
+        self._warn_if_inexact(solution, rereadable=True)
+        info = Info(engine.name, engine.device, solver, rows.passes, solution.error)
+        return solution, table.names, info
+
+    def _fit_dask(self, X: Any, progress: Progress) -> tuple[Solution, Names | None, Info]:
+        self._check_one_pass()
+        self._check_shape(None, _dask.width_of(X, self.feature_axis))
+        options = (self.missing, self.feature_axis, self.device, self.request.needs_extremes)
+        with progress.of_dask():
+            gathered = _gather.from_dask(X, self.sample_weight, *options)
+        solution, names, info = self._fit_moments(gathered.moments, None)
+        backend, device = gathered.ran_on
+        return solution, names, dataclasses.replace(info, backend=backend, device=device)
+
+    def _fit_moments(self, moments: Moments, device: Device) -> tuple[Solution, Names | None, Info]:
+        self._check_rows(moments.n_samples, moments.total_weight, moments._width or 1, 0)
+        summary, width = moments._filled(), moments._width or 1
+        engine = for_fitting(choose_engine(device, summary.engine, 10 * width**3))
+        with engine.scope():
+            check_room(engine, width)
+            solution = solve_summary(summary.on(engine), self.request, moments._names)
+        self._warn_if_inexact(solution, rereadable=False)
+        info = Info(engine.name, engine.device, "covariance", 1, solution.error)
+        return solution, moments._names, info
+
+    def _check_rows(self, count: int, weight: float, width: int, given: int) -> None:
+        if not count:
+            cause = "no rows left: each has weight 0 or a missing value" if given else "no rows"
+            raise ValueError(f"X has {cause}. Pass at least 2 rows that take part.")
+        if count == 1 and weight <= 1:
+            raise ValueError("X has only one row to use, which has no variance. Pass at least 2.")
+        if not 1 < weight < 1e300:
+            raise ValueError(
+                f"The total weight is {weight:g}. Weights are frequencies, and the divisor is "
+                "their total - 1, so it must be above 1 and finite. Scale them to sum to the "
+                "number of rows."
+            )
+        self._check_shape(count, width)
+
+    def _check_shape(self, count: int | None, width: int) -> None:
+        check_count_fits(self.request.count, count, width)
+        if isinstance(scale := self.request.scale, np.ndarray) and len(scale) != width:
+            raise ValueError(
+                f"scale has {len(scale)} numbers, but X has {width} columns. Pass one for each."
+            )
+
+    def _check_one_pass(self) -> None:
+        if self.solver not in ("auto", "covariance"):
+            raise ValueError(
+                f"solver={self.solver!r} reads the data several times, and this X can be read "
+                "only once. Pass an array, a memory map or a list of batches, or solver='auto'."
+            )
+
+    def _check_not_too_late(self, moments: Moments) -> None:
+        self._check_one_pass()
+        for name, default in (("sample_weight", None), ("feature_axis", None)):
+            if getattr(self, name) is not default:
+                raise ValueError(f"{name} comes too late for Moments. Pass it to Moments.update.")
+        if self.missing != "raise":
+            raise ValueError("missing comes too late for Moments. Pass it to Moments.update.")
+        if self.request.needs_extremes and not moments._extremes:
+            raise ValueError(
+                "scale='minmax' needs each column's range, which these Moments didn't keep. "
+                "Collect them with Moments(extremes=True)."
+            )
+
+    def _warn_if_inexact(self, solution: Solution, *, rereadable: bool) -> None:
+        if solution.too_coarse:
+            warn(
+                "Every variance is 0, though the data varies: its dtype is too coarse for its "
+                "offset, so the variation is only rounding. Subtract the offset before the data "
+                "is rounded, or produce it in float64.",
+                AccuracyWarning,
+            )
+        if solution.error <= self.request.tol:
+            return
+        if solution.stalled:
+            cause = (
+                "the Krylov iteration stalled on nearly equal variances. Pass solver='auto' or a "
+                "direct solver if memory allows, fewer components, or a larger tol"
+            )
+        elif rereadable:
+            cause = (
+                "float64 can't resolve them any better. Pass fewer components, scale='standard' "
+                "or a larger tol"
+            )
+        else:
+            cause = (
+                "one pass can't resolve the smallest ones. Pass an array, a memory map or a list "
+                "of batches, which can be read again; or use precision='double', fewer "
+                "components or a larger tol"
+            )
+        size = f"up to {solution.error:.1e}" if solution.error < 1 else "more than their size"
+        warn(
+            f"The variances may be off by {size}, above tol={self.request.tol:g}: {cause}.",
+            AccuracyWarning,
+        )
+
+
+def _check_scale(scale: Any) -> str | HostArray | None:
+    if scale is None or (isinstance(scale, str) and scale in _SCALES):
+        return scale
+    values = np.empty(0) if isinstance(scale, str | bool) else host_numbers(scale, "scale")
+    if values.ndim != 1 or not values.size or not np.all(np.isfinite(values) & (values > 0)):
+        shown = f"scale={scale!r}" if values.size < 2 else "scale"
+        raise ValueError(
+            f"{shown} is not valid. Pass None, 'standard', 'correlation', 'minmax', or a "
+            "positive, finite number for each column."
+        )
+    return values.astype(np.float64)
+
+
+def _check_whiten(whiten: Any) -> Whiten:
+    if isinstance(whiten, bool | np.bool_):
+        return bool(whiten)
+    if isinstance(whiten, str) and whiten == "zca":
+        return "zca"
+    raise ValueError(f"whiten={whiten!r} is not valid. Pass False, True or 'zca'.")
+
+
+def _check_tol(tol: Any) -> float:
+    if not isinstance(tol, numbers.Real) or not 0 < float(tol) < 1:
+        raise ValueError(f"tol={tol!r} is not a relative error. Pass a number between 0 and 1.")
+    return float(tol)
+
+
+def _check_seed(seed: Any) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise ValueError(f"seed={seed!r} is not valid. Pass an integer that is not negative.")
+    return int(seed)

@@ -1,0 +1,182 @@
+"""Run a function of rows over any input, block by block, and return the same kind of thing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpca import _dask
+from gpca._backends import HOST, Array, Device, Engine, choose_engine, sparse, usable_device
+from gpca._inputs import (
+    ArrayTable,
+    Block,
+    Names,
+    Rows,
+    Table,
+    as_array,
+    as_table,
+    check_batch,
+    check_width,
+    in_batch,
+    is_batches,
+    is_dask,
+    is_frame,
+    real_dtype,
+)
+
+_LEAST_ROWS = 512
+
+
+class Function(Protocol):
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The length of a row before and after."""
+
+    @property
+    def needs_double(self) -> bool:
+        """Whether float32 arithmetic would be too coarse."""
+
+    def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
+        """The function of blocks on a device."""
+
+
+@dataclass(frozen=True)
+class RowMap:
+    function: Function
+    names_in: Names | None
+    names_out: Names | None
+    expected: str  # For the error about another width: "X has 3 columns, but {expected} 4".
+
+    def run(self, data: Any, feature_axis: int | None, device: Device, out: Any = None) -> Any:
+        if feature_axis is None and device is None and out is None and self._is_small(data):
+            with HOST.scope():
+                single = data.itemsize == 4 and not self.function.needs_double
+                return self.function.on(HOST, single)(data).astype(data.dtype.char, copy=False)
+        if not is_dask(data) and not is_batches(data):
+            return self._run_now(data, feature_axis, device, out)
+        if out is not None:
+            raise ValueError(
+                "out can't be used with batches or Dask, whose results are lazy. Leave it out, "
+                "and store each result as it comes."
+            )
+        if is_dask(data):
+            return _dask.map_rows(data, self, self.function.widths, feature_axis, device)
+        return self._run_lazily(data, feature_axis, usable_device(device))
+
+    def _is_small(self, data: Any) -> bool:
+        """Whether this is a NumPy array so small that planning would cost more than the work."""
+        return (
+            type(data) is np.ndarray
+            and data.dtype.char in "fd"
+            and data.ndim in (1, 2)
+            and data.shape[-1] == self.function.widths[0]
+            and 0 < data.size // data.shape[-1] <= 64
+        )
+
+    def _run_lazily(
+        self, batches: Iterable[Any], feature_axis: int | None, device: Device
+    ) -> Iterator[Any]:
+        for index, batch in enumerate(batches):
+            with in_batch(index):
+                result = self.run(check_batch(batch), feature_axis, device)
+            yield result
+
+    def _run_now(self, data: Any, feature_axis: int | None, device: Device, out: Any) -> Any:
+        data = data if is_frame(data) else as_array(data)
+        if len(data.shape) == 1:
+            return self._run_one_row(data, feature_axis, device, out)
+        table = as_table(data, feature_axis, self.names_in)
+        check_width(table, self.function.widths[0], self.expected)
+        result = _map_table(self.function, table, device, out)
+        return table.wrap(result, self.names_out) if out is None else out
+
+    def _run_one_row(self, row: Any, feature_axis: int | None, device: Device, out: Any) -> Any:
+        if feature_axis not in (None, 0, -1):
+            raise ValueError(f"One row has no axis {feature_axis}. Leave out feature_axis.")
+        if out is not None:
+            _check_out_shape(out, (self.function.widths[1],))
+        target = None if out is None else out[None, :]
+        if hasattr(row, "iloc"):  # A pandas row: its index holds the names.
+            frame = row.to_frame().T.infer_objects()
+            result = self._run_now(frame, None, device, target)
+            return result.iloc[0] if out is None else out
+        if sparse.is_sparse(row):
+            row = row.reshape((1, -1))
+        else:
+            row = (np.asarray(row) if hasattr(row, "to_numpy") else row)[None, :]
+        result = self._run_now(row, None, device, target)
+        return result[0, :] if out is None else out
+
+
+def _map_table(function: Function, table: Table, device: Device, out: Any) -> Array:
+    # Uploading takes longer than the product, so "auto" leaves the data where it is.
+    home, width = table.home, function.widths[1]
+    engine = choose_engine(device, home, work=0)
+    single = table.is_narrow_float and not function.needs_double and engine.has_true_single()
+    if not single and not engine.has_double():
+        engine = choose_engine("cpu", home)
+    dtype = "float64" if not table.is_narrow_float and home.has_double() else "float32"
+    target = None if out is None else _check_out(out, table, width)
+    with engine.scope():
+        rows = Rows(table, engine, detach=out is not None)
+        apply = function.on(engine, single)
+        least = max(1, min(_LEAST_ROWS, 2**22 // max(table.width, width)))
+        step = min(rows.step(least), engine.block_rows(width, least, home))
+        if target is None:
+            with home.scope():
+                if table.n_rows and (table.n_rows <= step or home.must_concatenate(table.array)):
+                    return _concatenate(rows, apply, step, dtype)
+                out = home.empty(*table.shape_with(width), dtype=getattr(home.xp, dtype))
+            target = ArrayTable(out, table.feature_axis)
+        _fill(target, rows, apply, step)
+    return out
+
+
+def _concatenate(rows: Rows, apply: Callable[[Array], Array], step: int, dtype: str) -> Array:
+    table, xp = rows.table, rows.table.home.xp
+
+    def collect(blocks: Iterator[Block]) -> list[Array]:
+        with rows.engine.scope():
+            return [_deliver(apply(block.data), rows.engine, table.home, dtype) for block in blocks]
+
+    parts = [part for run in rows.scan(collect, step) for part in run]
+    whole = parts[0] if len(parts) == 1 else xp.concat(parts)
+    if table.row_shape == (table.n_rows,) and table.feature_axis == 1:
+        return whole
+    return xp.moveaxis(xp.reshape(whole, (*table.row_shape, -1)), -1, table.feature_axis)
+
+
+def _fill(target: ArrayTable, rows: Rows, apply: Callable[[Array], Array], step: int) -> None:
+    dtype = "float32" if target.is_narrow_float else "float64"
+
+    def store(blocks: Iterator[Block]) -> None:
+        for block in blocks:
+            result = _deliver(apply(block.data), rows.engine, target.home, dtype)
+            with target.home.scope():
+                target.write(block.span, result)
+
+    rows.scan(store, step)
+
+
+def _deliver(result: Array, engine: Engine, home: Engine, dtype: str) -> Array:
+    return home.adopt(engine.xp.astype(result, getattr(engine.xp, dtype), copy=False), engine)
+
+
+def _check_out_shape(out: Any, shape: tuple[int, ...]) -> None:
+    remedy = f"Pass a writable float array of shape {shape}"
+    is_array = all(hasattr(out, name) for name in ("shape", "dtype", "__setitem__"))
+    if not is_array or sparse.is_sparse(out) or "float" not in real_dtype(out.dtype, "out"):
+        raise TypeError(f"out is not a dense array of floats. {remedy}.")
+    if tuple(out.shape) != shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}. {remedy}.")
+
+
+def _check_out(out: Any, table: Table, width: int) -> ArrayTable:
+    _check_out_shape(out, table.shape_with(width))
+    target = ArrayTable(out, table.feature_axis)
+    if not target.home.can_write(target.array):
+        raise ValueError("out is read-only. Pass a writable array.")
+    if target.home == table.home and table.home.overlap(table.array, target.array):
+        raise ValueError("out shares memory with the input, which is never changed. Pass a copy.")
+    return target

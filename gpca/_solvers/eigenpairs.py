@@ -1,0 +1,192 @@
+"""The leading eigenpairs of a symmetric operator, by block Lanczos with thick restarts.
+
+It sees only a function that multiplies, and runs until its residuals say that it is done.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from gpca._backends import Array, Engine
+from gpca._solvers.estimate import EIGH_ROUNDING, Spectrum
+
+BLOCK = 16
+_SAME = 1e-3  # Ritz values this close may be copies of one eigenvalue.
+
+
+def basis_rows(count: int, block: int = BLOCK) -> int:
+    """The most vectors held at once."""
+    return 3 * count + 10 * block
+
+
+def leading(
+    engine: Engine,
+    apply: Callable[[Array], Array],
+    size: int,
+    count: int,
+    *,
+    aim: float,
+    budget: int,
+    seed: int,
+    dtype: Any,
+    locked: Array | None = None,
+    stride: int = 1,
+) -> tuple[Spectrum, bool]:
+    """At least `count` eigenpairs orthogonal to the `locked` rows, and whether they converged.
+
+    Args:
+        apply: Takes rows in `dtype` to `rows @ A` in float64. A's eigenvalues are at most about 1.
+        aim: The relative error to reach, unless the rounding of the products is larger.
+        budget: How many vectors may be multiplied before giving up.
+        stride: Test for convergence after this many products.
+    """
+    xp, block = engine.xp, BLOCK if count <= 8 * BLOCK else 2 * BLOCK
+    while True:
+        search = _Search(engine, size, count, block, seed, dtype, locked)
+        converged = search.run(apply, aim, budget, stride)
+        spectrum, budget = search.spectrum(), budget - search.spent
+        # A block of b random vectors can find only b copies of a repeated eigenvalue.
+        values, runs = spectrum.values, count - block + 1
+        if not converged or runs <= 1 or search.exhausted:
+            return spectrum, converged
+        first, last = values[:runs], values[block - 1 : count]
+        if not bool(
+            xp.any(
+                (last >= (1 - _SAME) * first)
+                & (first - values[count - 1] > aim * first)
+                & (last > spectrum.errors[block - 1 : count])
+            )
+        ):
+            return spectrum, True
+        block = count + 1
+
+
+class _Search:
+    """An orthonormal basis Q, and H with Q[:done] @ A = H[:done, :used] @ Q[:used]."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        size: int,
+        count: int,
+        block: int,
+        seed: int,
+        dtype: Any,
+        locked: Array | None,
+    ) -> None:
+        self.engine, self.count, self.block, self.dtype = engine, count, block, dtype
+        self.fixed = 0 if locked is None else locked.shape[0]
+        self.room = size - self.fixed
+        self.capacity = min(self.room, basis_rows(count, block))
+        self.rows = engine.empty(self.fixed + self.capacity, size, dtype=dtype)
+        if locked is not None:
+            self.rows[: self.fixed, :] = engine.xp.astype(locked, dtype)
+        self.matrix = engine.zeros(self.capacity, self.capacity)
+        self.done = self.used = self.spent = 0
+        self.seeds = itertools.count(seed << 20)
+        self._append(self._random(min(block, self.room)))
+
+    @property
+    def exhausted(self) -> bool:
+        return self.done == self.room
+
+    def run(self, apply: Callable[[Array], Array], aim: float, budget: int, stride: int) -> bool:
+        for step in itertools.count(1):
+            self._extend(apply)
+            full = self.capacity < self.room and self.used + self.block > self.capacity
+            last = self.exhausted or (self.spent >= budget and self.done >= self.count)
+            if last or full or (self.done > self.count + self.block // 2 and step % stride == 0):
+                converged = self._converged(aim)
+                if converged or last:
+                    return converged
+                if full:
+                    self._restart()
+        raise AssertionError
+
+    def spectrum(self) -> Spectrum:
+        xp, count = self.engine.xp, self.errors.shape[0]
+        axes = xp.astype(self._combine(count), xp.float64, copy=False)
+        if self.dtype != xp.float64:  # A Newton-Schulz step makes them orthonormal in float64.
+            for _ in range(2):
+                axes = (
+                    1.5 * xp.eye(count, dtype=xp.float64, device=self.engine.place)
+                    - 0.5 * (axes @ axes.T)
+                ) @ axes
+        return Spectrum(self.values[:count], axes, self.errors)
+
+    def _basis(self, start: int, stop: int) -> Array:
+        return self.rows[self.fixed + start : self.fixed + stop, :]
+
+    def _combine(self, count: int) -> Array:
+        weights = self.engine.xp.astype(self.ritz[:count, :], self.dtype)
+        return weights @ self._basis(0, self.done)
+
+    def _extend(self, apply: Callable[[Array], Array]) -> None:
+        xp, start, stop = self.engine.xp, self.done, self.used
+        image = xp.astype(apply(self._basis(start, stop)), self.dtype, copy=False)
+        known = self.rows[: self.fixed + stop, :]
+        overlap = (known @ image.T).T
+        image -= overlap @ known
+        self.matrix[start:stop, :stop] = xp.astype(overlap[:, self.fixed :], xp.float64)
+        self.done, self.spent = stop, self.spent + stop - start
+        if width := min(self.block, self.room - stop):
+            self._append(image if width == stop - start else self._random(width))
+            coupling = image @ self._basis(stop, self.used).T
+            self.matrix[start:stop, stop : self.used] = xp.astype(coupling, xp.float64)
+
+    def _append(self, block: Array) -> None:
+        """Add rows that span the block and are orthonormal to all before, whatever its rank."""
+        engine, xp = self.engine, self.engine.xp
+        known, epsilon = self.rows[: self.fixed + self.used, :], xp.finfo(self.dtype).eps
+        for attempt in range(12):
+            if attempt:
+                block = block - (known @ block.T).T @ known
+            gram = xp.astype(block @ block.T, xp.float64)
+            lengths = xp.sqrt(xp.linalg.diagonal(gram))
+            sound = lengths > xp.finfo(self.dtype).smallest_normal ** 0.4
+            factors = xp.astype(sound, xp.float64) / xp.where(sound, lengths, xp.ones_like(lengths))
+            values, vectors = engine.eigh(gram * factors * factors[:, None])
+            weakest = float(values[-1])
+            # The inverse square root of the Gram matrix, bounded where that is singular.
+            mix = vectors * factors / xp.sqrt(xp.abs(values) + epsilon)[:, None]
+            block = xp.astype(mix, self.dtype) @ block
+            if weakest < 64 * epsilon:  # Noise at the level of rounding restores the rank.
+                block += epsilon * self._random(block.shape[0])
+            elif attempt and weakest > 0.5 and float(xp.min(lengths)) > 0.5:
+                break
+        self.rows[known.shape[0] : known.shape[0] + block.shape[0], :] = block
+        self.used += block.shape[0]
+
+    def _random(self, count: int) -> Array:
+        size = self.rows.shape[1]
+        noise = self.engine.noise(next(self.seeds), count, size)
+        return self.engine.xp.astype(noise, self.dtype, copy=False) / size**0.5
+
+    def _converged(self, aim: float) -> bool:
+        xp, done = self.engine.xp, self.done
+        square = self.matrix[:done, :done]
+        self.values, self.ritz = self.engine.eigh((square + square.T) / 2)
+        values, ritz = self.values[: self.count], self.ritz[: self.count, :]
+        residuals = xp.sqrt(xp.sum((ritz @ self.matrix[:done, done : self.used]) ** 2, axis=1))
+        gaps = values - self.values[min(done - 1, self.count - 1 + self.block // 2)]
+        bounds = xp.where(gaps > residuals, residuals**2 / gaps, residuals)
+        # H is symmetric but for the rounding of the products, so its asymmetry measures that.
+        asymmetry = xp.sqrt(xp.sum((ritz @ (square - square.T)) ** 2, axis=1))
+        unit = xp.finfo(self.dtype).eps
+        noise = asymmetry + 4 * unit * xp.abs(values) + EIGH_ROUNDING * xp.abs(values[0])
+        self.errors = bounds + noise
+        return bool(xp.all(bounds <= xp.maximum(aim * values, noise / 8)))
+
+    def _restart(self) -> None:
+        """Shrink the basis to its best Ritz vectors and the block not yet multiplied."""
+        xp, done, used = self.engine.xp, self.done, self.used
+        keep = min(done - self.block, self.count + self.count // 2 + 2 * self.block)
+        ritz, self.used = self.ritz[:keep, :], keep + used - done
+        rows = ritz @ self.matrix[:done, :used]
+        self.matrix = xp.zeros_like(self.matrix)
+        self.matrix[:keep, : self.used] = xp.concat(
+            [rows[:, :done] @ ritz.T, rows[:, done:]], axis=1
+        )
+        kept = xp.concat([self._combine(keep), self._basis(done, used)])
+        self.rows[self.fixed : self.fixed + self.used, :] = kept
+        self.done = keep

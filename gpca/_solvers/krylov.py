@@ -1,0 +1,120 @@
+"""For a few components of large or sparse data: never form a matrix, only multiply by it."""
+
+import functools
+
+from gpca._backends import Array
+from gpca._inputs import Rows
+from gpca._solvers import eigenpairs
+from gpca._solvers.estimate import Spectrum, Verdict, judge
+from gpca._solvers.finish import Solution, finish
+from gpca._solvers.operator import Covariance
+from gpca._solvers.problem import Problem, Request
+from gpca._solvers.repair import refine
+from gpca._summarise import summarise
+
+FIRST_GUESS = 32  # How many axes to find first, when a fraction of the variance is asked for.
+_DEFLATIONS = 8
+_RANGE = 1e-5  # Variances within this factor of the largest are resolved along with it.
+_SMALL_WORK = 1e9
+
+
+def solve(rows: Rows, request: Request, budget: int, most: int) -> Solution:
+    """Find the axes with at most about `budget` vector products, and at most `most` axes."""
+    table = rows.table
+    work = rows.count * table.width * table.density * 1000
+    for single in request.precisions(rows, work):
+        summary = summarise(rows, full=False, single=single, extremes=request.needs_extremes)
+        problem = Problem(summary, request, table.names, rereadable=True)
+        if single and not problem.suits_single():
+            continue
+        # On a small problem, more digits in the axes cost nothing worth saving.
+        aim = request.tol / 4 if work >= _SMALL_WORK else min(request.tol / 4, 1e-14)
+        search = _Krylov(rows, problem, single, aim, budget)
+        spectrum, verdict = search.enough(most)
+        if verdict.settled or search.stalled:
+            break
+        budget = search.budget
+    else:
+        spectrum, verdict = search.deflate(spectrum, verdict)
+    return finish(problem, spectrum, verdict, stalled=search.stalled)
+
+
+class _Krylov:
+    def __init__(self, rows: Rows, problem: Problem, single: bool, aim: float, budget: int) -> None:
+        self._problem, self._aim = problem, aim
+        self._operator = Covariance(rows, problem, single=single)
+        self._judge = functools.partial(judge, problem)
+        self.budget, self.stalled = budget, False
+
+    def enough(self, most: int) -> tuple[Spectrum, Verdict]:
+        """As many axes as were asked for. For a fraction, double the number until it is reached."""
+        problem, wanted = self._problem, self._problem.request.count
+        if not isinstance(wanted, float):
+            spectrum = self._find(
+                wanted if isinstance(wanted, int) else problem.most, problem.total
+            )
+            return spectrum, self._judge(spectrum)
+        count = min(FIRST_GUESS, problem.most)
+        while True:
+            spectrum = self._find(count, problem.total)
+            verdict = self._judge(spectrum)
+            missing = wanted * problem.total - float(problem.engine.xp.sum(spectrum.values))
+            if missing < 0 or verdict.rank < count or count >= min(problem.most, problem.most_rank):
+                return spectrum, verdict
+            # No later variance is larger than the last, which bounds the count from below.
+            least = count + missing / max(float(spectrum.values[-1]), missing / problem.most)
+            if self.stalled or min(least, problem.most) > most or count >= most:
+                raise FractionOutOfReach(int(min(least, problem.most)))
+            count = min(most, problem.most, max(2 * count, int(1.25 * least)))
+
+    def deflate(self, spectrum: Spectrum, verdict: Verdict) -> tuple[Spectrum, Verdict]:
+        """Lock the large axes, and search again where their rounding doesn't reach."""
+        engine, xp, count = self._problem.engine, self._problem.engine.xp, spectrum.values.shape[0]
+        cut = 0
+        for _ in range(_DEFLATIONS):
+            values, errors, top = spectrum.values, spectrum.errors, float(spectrum.values[cut])
+            if verdict.settled or self.stalled or not top > 1000 * float(errors[cut]):
+                break
+            if (cut := int(xp.sum(xp.astype(values >= _RANGE * top, xp.int64)))) == count:
+                break
+            head = spectrum.axes[:cut, :]
+            tail = self._find(count - cut, max(float(values[cut]), 1e-16 * top), head)
+            joined = Spectrum(values, xp.concat([head, tail.axes]), errors)
+            spectrum = refine(engine, joined, cut, self._operator)
+            unconverged = xp.concat([engine.zeros(cut), tail.errors])
+            spectrum = Spectrum(spectrum.values, spectrum.axes, spectrum.errors + unconverged)
+            verdict = self._judge(spectrum)
+        return spectrum, verdict
+
+    def _find(self, count: int, unit: float, locked: Array | None = None) -> Spectrum:
+        problem, operator, unit = self._problem, self._operator, unit or 1.0
+
+        def apply(axes: Array) -> Array:
+            self.budget -= axes.shape[0]
+            image = operator.apply(axes)
+            image /= unit
+            return image
+
+        found, converged = eigenpairs.leading(
+            problem.engine,
+            apply,
+            problem.width,
+            count,
+            aim=self._aim,
+            budget=self.budget,
+            seed=problem.request.seed,
+            dtype=operator.dtype,
+            locked=locked,
+        )
+        self.stalled = not converged
+        values = found.values * unit
+        return Spectrum(
+            values, found.axes, found.errors * unit + operator.errors(values, found.axes)
+        )
+
+
+class FractionOutOfReach(Exception):
+    """The fraction of the variance needs more axes than the budget or the memory allows."""
+
+    def __init__(self, least: int) -> None:
+        self.least = least

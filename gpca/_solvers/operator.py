@@ -1,0 +1,71 @@
+"""The covariance as an operator: each product is a pass over the rows, centred implicitly."""
+
+from gpca._backends import Array, sparse
+from gpca._inputs import Block, Rows
+from gpca._products import DOUBLE, DOUBLE_ROUNDING
+from gpca._solvers.estimate import along
+from gpca._solvers.problem import Problem
+from gpca._summarise import far_part
+
+# These products lose digits in proportion to the mean, not to its square, so more of it can stay.
+_FAR = 64
+_THIN_ROWS = 128
+
+
+class Covariance:
+    def __init__(self, rows: Rows, problem: Problem, *, single: bool = False) -> None:
+        engine, xp, summary = rows.engine, rows.engine.xp, problem.summary
+        self._rows, self._problem = rows, problem
+        self.dtype = xp.float32 if single else xp.float64
+        self._shift, self._drift = None, engine.zeros(problem.width)
+        if problem.request.center:
+            far = far_part(engine, summary.mean, summary.diagonal / summary.weight, _FAR)
+            self._shift = None if far is None else xp.astype(far, self.dtype)
+            taken = 0.0 if self._shift is None else xp.astype(self._shift, xp.float64)
+            self._drift = (summary.origin - taken) + summary.offset  # What is left of the mean.
+        self._factors = xp.astype(problem.active, xp.float64) / problem.scale
+
+    def apply(self, axes: Array) -> Array:
+        """`axes @ A`, in float64."""
+        return self._multiply(axes, with_inner=False)[0]
+
+    def project(self, axes: Array) -> tuple[Array, Array]:
+        image, inner = self._multiply(axes, with_inner=True)
+        return inner, image
+
+    def errors(self, values: Array, axes: Array) -> Array:
+        problem, xp = self._problem, self._rows.engine.xp
+        formed = problem.diagonal + (self._drift * self._factors) ** 2
+        return score_errors(problem, xp.abs(values), along(axes, formed), problem.summary.count)
+
+    def _multiply(self, axes: Array, *, with_inner: bool) -> tuple[Array, Array]:
+        rows, engine, xp, dtype = self._rows, self._rows.engine, self._rows.engine.xp, self.dtype
+        scaled = axes * self._factors
+        directions = engine.transposed(xp.astype(scaled, dtype, copy=False))
+        bias = xp.astype(scaled @ self._drift, dtype)
+
+        def terms(block: Block) -> tuple[Array, ...]:
+            data = sparse.shifted(engine, block.data, self._shift, dtype)
+            scores = data @ directions
+            scores -= bias
+            weighted = scores if block.weights is None else scores * block.weights[:, None]
+            found = sparse.weighted_sums(weighted, data), engine.column_sums(weighted)
+            return (*found, weighted.T @ scores) if with_inner else found
+
+        count, width = axes.shape
+        step = rows.step(max(_THIN_ROWS, 4 * count))
+        if rows.is_sparse:  # Each block costs a dense result, so it must hold enough to repay that.
+            step = max(step, min(2**21 // count, int(32 / max(rows.table.density, 1e-9))))
+        else:
+            step = min(step, max(4 * count, 2**23 // width)) if width > 2**16 else step
+        image, sums, *inner = rows.total(terms, step, 12 * count * width)
+        image -= sums[:, None] * self._drift
+        image *= self._factors / self._problem.divisor
+        return image, inner[0] / self._problem.divisor if inner else None
+
+
+def score_errors(problem: Problem, values: Array, formed: Array, terms: int) -> Array:
+    """The error of variances taken from float64 scores, whose terms have mean square `formed`."""
+    slip = DOUBLE * problem.engine.xp.sqrt(formed)  # The rounding of one score.
+    linear = max(0.4, 4 / terms**0.5) * slip * values**0.5
+    return (DOUBLE_ROUNDING + problem.scale_error()) * values + linear + (16 * slip) ** 2
