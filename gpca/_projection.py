@@ -44,7 +44,7 @@ class _Copy:
         self._dtype = engine.xp.float32 if single else engine.xp.float64
         host_dtype, bias = np.float32 if single else np.float64, affine.bias
         if affine.shift is not None:  # The part of the shift that float32 drops joins the bias.
-            dropped = (affine.shift.astype(host_dtype) - affine.shift) @ affine.first
+            dropped = np.subtract(affine.shift.astype(host_dtype), affine.shift) @ affine.first
             bias = dropped if bias is None else bias + dropped
         with engine.scope():
             self._shift, self._first, self._bias, self._second, self._lift = (

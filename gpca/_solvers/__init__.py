@@ -48,7 +48,7 @@ def solve(rows: Rows, request: Request, solver: str) -> tuple[Solution, str]:
             if not fallback:
                 raise ValueError(
                     f"n_components={request.count} needs at least {error.least:,} components, "
-                    "more than the Krylov solver can find here. Pass a smaller fraction, or a count."
+                    "more than Krylov can find here. Pass a smaller fraction, or a count."
                 ) from None
         name = fallback[0]
     return _DIRECT[name](rows, request), name

@@ -105,7 +105,7 @@ def _per_vector(shape: Shape) -> float:
 
 
 def _decomposition(size: int, count: Count) -> float:
-    whole = _EIGH * size**3 + 20_000 * size**1.5
+    whole: float = _EIGH * size**3 + 20_000 * size**1.5
     if isinstance(count, int) and is_partial_faster(size, count):
         return min(whole, (4 * count + 8 * BLOCK) * (8 * size**2 + 4e6) + 10 * _READ * size**2)
     return whole

@@ -29,7 +29,6 @@ def solve(rows: Rows, request: Request) -> Solution:
             return finish(problem, spectrum, verdict)
         if summary.rounding < SINGLE:
             break
-        del summary, problem, spectrum
     verdict_of = functools.partial(judge, problem)
     measure = Covariance(rows, problem)
     return finish(problem, *repair(rows.engine, spectrum, measure, verdict_of, request.tol))

@@ -115,14 +115,18 @@ class _Gram:
             self._rows.engine,
             self._rows.engine.xp,
         )
+        if not verdict.rank:
+            return Spectrum(
+                engine.zeros(0), engine.zeros(0, problem.width), engine.zeros(0)
+            ), verdict
         # Later axes are needed too if they decide whether the last one asked for is null.
         count = min(verdict.count, verdict.rank)
-        maybe_null = count and bool(spectrum.values[count - 1] <= xp.max(problem.floors))
+        maybe_null = bool(spectrum.values[count - 1] <= xp.max(problem.floors))
         count = verdict.rank if maybe_null else count
         values, errors = spectrum.values[:count], spectrum.errors[:count]
-        sound = int(xp.sum(xp.astype(values > 4 * errors + DOUBLE**2 * values[:1], xp.int64)))
+        sound = int(xp.sum(xp.astype(values > 4 * errors + DOUBLE**2 * values[0], xp.int64)))
         weights = self._centred(spectrum.axes[:sound, :]) / xp.sqrt(
-            values[:sound, None] / values[:1]
+            values[:sound, None] / values[0]
         )
         weights = xp.astype(weights, self._dtype)
         axes = engine.empty(sound, problem.width)

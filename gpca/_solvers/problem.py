@@ -64,9 +64,8 @@ class Problem:
         self._check_range(variance, names)
         self.total = float(xp.sum(self.diagonal))
         varying = int(xp.sum(xp.astype(self.varies, xp.int64)))
-        self.most_rank = min(summary.count - 1, varying) + int(
-            not request.center and self.total > 0
-        )
+        rank = min(summary.count - 1, varying) + int(not request.center and self.total > 0)
+        self.most_rank = min(rank, self.most)
         # An axis with no more variance than its columns' floors carries only rounding.
         coarse = (4 * summary.epsilon) ** 2 * (self.far + self.variance)
         floors = coarse + (1e-22 if rereadable else 1e-13) * self.variance

@@ -1,0 +1,73 @@
+"""The exact answer, from a float64 SVD, and seeded data to compare on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Exact(NamedTuple):
+    variances: np.ndarray
+    components: np.ndarray
+    mean: np.ndarray
+    scale: np.ndarray
+    scaled: np.ndarray  # The centred and scaled rows.
+
+
+def exact(X, *, center=True, scale=None, weights=None):
+    X = np.asarray(X, np.float64)
+    weights = np.ones(len(X)) if weights is None else np.asarray(weights, np.float64)
+    X, weights = X[weights > 0], weights[weights > 0]
+    total = weights.sum()
+    steps = X - X[0]  # Exact for data far from zero.
+    offset = weights @ steps / total
+    centred = steps - offset
+    squares = weights @ centred**2
+    if isinstance(scale, str):
+        spreads = {
+            "standard": np.sqrt(squares / total),
+            "correlation": np.sqrt(squares / (total - 1)),
+            "minmax": np.ptp(X, axis=0),
+        }
+        scale = np.where(spreads[scale] > 0, spreads[scale], 1)
+    scale = np.ones(X.shape[1]) if scale is None else np.asarray(scale, np.float64)
+    scaled = (centred if center else X) / scale
+    _, singular, axes = np.linalg.svd(scaled * np.sqrt(weights)[:, None], full_matrices=False)
+    near = np.abs(axes) >= (1 - 1e-4) * np.abs(axes).max(axis=1, keepdims=True)
+    axes *= np.sign(axes[np.arange(len(axes)), near.argmax(axis=1)])[:, None]
+    mean = X[0] + offset if center else np.zeros(X.shape[1])
+    return Exact(singular**2 / (total - 1), axes, mean, scale, scaled)
+
+
+def assert_exact(model, X, *, tol=1e-5, **options):
+    """The accuracy promise, for data with no null axes among those returned."""
+    truth, k = exact(X, **options), model.n_components
+    np.testing.assert_allclose(model.explained_variance, truth.variances[:k], rtol=tol, atol=0)
+    np.testing.assert_allclose(model.total_variance, truth.variances.sum(), rtol=tol)
+    np.testing.assert_allclose(model.scale, truth.scale, rtol=tol)
+    spread = np.sqrt(np.mean(truth.scaled**2, axis=0)) * truth.scale
+    assert np.all(np.abs(model.mean - truth.mean) <= tol * spread + 1e-15 * np.abs(truth.mean))
+    assert_orthonormal(model.components)
+    ratios = truth.variances[1:] / truth.variances[:-1]
+    apart = (np.append(ratios, 0) < 0.9) & (np.append(0, ratios) < 0.9)
+    misses = np.linalg.norm(model.components - truth.components[:k], axis=1)
+    assert np.all(misses[apart[:k]] <= 2 * tol**0.5), misses
+
+
+def assert_orthonormal(axes):
+    np.testing.assert_allclose(axes @ axes.T, np.eye(len(axes)), atol=1e-12)
+
+
+def normal(n, d, seed=0, dtype=np.float64):
+    """Correlated rows with variances near 1, 1/2, 1/3, ... and a mean the size of their spread."""
+    rng, rank = np.random.default_rng(seed), min(n, d)
+    axes = np.linalg.qr(rng.standard_normal((d, rank)))[0].T
+    X = rng.standard_normal((n, rank)) / np.sqrt(np.arange(1, rank + 1)) @ axes
+    return (X + rng.standard_normal(d) * X.std(axis=0)).astype(dtype)
+
+
+def with_singular_values(n, d, singular, seed=0):
+    """Centred rows with exactly these singular values, to rounding."""
+    rng = np.random.default_rng(seed)
+    left = rng.standard_normal((n, len(singular)))
+    left = np.linalg.qr(left - left.mean(axis=0))[0]
+    return left * singular @ np.linalg.qr(rng.standard_normal((d, len(singular))))[0].T
