@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpca._backends import Array, Engine
 from gpca._count import apply_rule
+from gpca._inputs import spans
 from gpca._products import DOUBLE
 from gpca._solvers.problem import Problem
 
@@ -24,6 +25,11 @@ class Verdict:
     rank: int  # The axes from here on are null.
     error: float  # The largest relative error among the variances returned.
     settled: bool  # Whether more work would be wasted.
+
+
+def few_rows(engine: Engine, count: int, width: int) -> list[slice]:
+    """Spans of a matrix's rows, for steps that shouldn't hold a second copy of it all."""
+    return spans(count, engine.block_rows(width, 1, engine))
 
 
 def along(axes: Array, per_column: Array) -> Array:
@@ -62,16 +68,19 @@ def crowded(engine: Engine, spectrum: Spectrum) -> Array:
     return spectrum.errors * xp.sqrt(xp.astype(near, xp.float64))
 
 
-def judge(problem: Problem, spectrum: Spectrum, floors: Array | None = None) -> Verdict:
-    """Count the axes, find the null ones, and bound the error of the rest."""
+def judge(problem: Problem, spectrum: Spectrum, floor: Array | None = None) -> Verdict:
+    """Count the axes, find the null ones, and bound the error of the rest.
+
+    A `floor` that holds for every axis stands in for the floors along axes among the features.
+    """
     engine, xp = problem.engine, problem.engine.xp
     values, errors = spectrum.values, spectrum.errors
-    if floors is None:
-        floors = along(spectrum.axes, problem.floors)
+    floors = along(spectrum.axes, problem.floors) if floor is None else floor + 0 * values
     size = min(values.shape[0], problem.most_rank)
     positive = xp.maximum(values, xp.zeros_like(values))
     rank = after_last(engine, (positive + errors > floors)[:size])
-    if rank < size and values.shape[0] < problem.most_rank and _hides_variance(problem, spectrum):
+    partial = floor is None and values.shape[0] < problem.most_rank
+    if rank < size and partial and _hides_variance(problem, spectrum):
         rank = size
     count = _count(problem, positive, rank)
     # A named rule reads every variance, so all of them must be right.

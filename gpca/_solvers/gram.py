@@ -1,11 +1,10 @@
 """For wide data: decompose the n × n products of the rows, formed a block of columns at a time."""
 
-import math
 from collections.abc import Iterator
 
 from gpca._backends import Array
 from gpca._inputs import Block, Rows, spans
-from gpca._products import DOUBLE, Products, is_audited, merged
+from gpca._products import Products, is_audited, merged
 from gpca._solvers.estimate import Spectrum, Verdict, after_last, along, judge, product_errors
 from gpca._solvers.finish import Solution, complete, finish
 from gpca._solvers.formed import decompositions
@@ -15,6 +14,7 @@ from gpca._solvers.repair import repair
 from gpca._summarise import summarise
 
 _PRODUCT_COLUMNS = 2048
+_LOOK_AHEAD = 16
 
 
 def solve(rows: Rows, request: Request) -> Solution:
@@ -26,16 +26,11 @@ def solve(rows: Rows, request: Request) -> Solution:
             continue
         gram = _Gram(rows, problem, single)
         for spectrum in gram.spectra():
-            verdict = gram.judge(spectrum)
-            if verdict.settled or single:
-                break
-        else:
+            if (verdict := gram.judge(spectrum)).settled:
+                return gram.finish(spectrum, verdict)
             if single:
-                continue
-            spectrum, verdict = repair(rows.engine, spectrum, gram, gram.judge, request.tol)
-        if verdict.settled or not single:
-            break
-    return finish(problem, *gram.to_features(spectrum, verdict))
+                break
+    return gram.finish(*repair(rows.engine, spectrum, gram, gram.judge, request.tol))
 
 
 class _Gram:
@@ -56,16 +51,12 @@ class _Gram:
         self._least_floor = xp.min(floors)
 
     def judge(self, spectrum: Spectrum) -> Verdict:
-        return judge(self._problem, spectrum, self._least_floor + 0 * spectrum.values)
+        """The axes among the features aren't known yet, so only the lowest floor is safe."""
+        return judge(self._problem, spectrum, self._least_floor)
 
     def spectra(self) -> Iterator[Spectrum]:
         """Decompositions of the matrix. There are none if float32 couldn't form it."""
-        rows, problem, engine, xp = (
-            self._rows,
-            self._problem,
-            self._rows.engine,
-            self._rows.engine.xp,
-        )
+        rows, problem, engine = self._rows, self._problem, self._rows.engine
 
         def accumulate(blocks: Iterator[Block]) -> Products:
             products = Products(engine, rows.count, full=True, single=self._single)
@@ -82,7 +73,7 @@ class _Gram:
         matrix *= self._factor
         matrix -= (matrix @ self._unit)[:, None] * self._unit
         matrix -= self._unit[:, None] * (self._unit @ matrix)
-        relative, no_drift = rounding + problem.scale_error(), xp.zeros_like(noise)
+        relative, no_drift = rounding + problem.scale_error(), engine.zeros(rows.count)
         yield from decompositions(
             problem,
             matrix,
@@ -107,46 +98,37 @@ class _Gram:
         formed = along(axes, self._formed)
         return score_errors(problem, problem.engine.xp.abs(values), formed, problem.width)
 
-    def to_features(self, spectrum: Spectrum, verdict: Verdict) -> tuple[Spectrum, Verdict]:
-        """Turn axes among the rows into axes among the features, and judge them there."""
-        rows, problem, engine, xp = (
-            self._rows,
-            self._problem,
-            self._rows.engine,
-            self._rows.engine.xp,
-        )
-        if not verdict.rank:
-            return Spectrum(
-                engine.zeros(0), engine.zeros(0, problem.width), engine.zeros(0)
-            ), verdict
-        # Later axes are needed too if they decide whether the last one asked for is null.
-        count = min(verdict.count, verdict.rank)
-        maybe_null = bool(spectrum.values[count - 1] <= xp.max(problem.floors))
-        count = verdict.rank if maybe_null else count
-        values, errors = spectrum.values[:count], spectrum.errors[:count]
-        sound = int(xp.sum(xp.astype(values > 4 * errors + DOUBLE**2 * values[0], xp.int64)))
-        weights = self._centred(spectrum.axes[:sound, :]) / xp.sqrt(
-            values[:sound, None] / values[0]
-        )
-        weights = xp.astype(weights, self._dtype)
-        axes = engine.empty(sound, problem.width)
+    def finish(self, spectrum: Spectrum, verdict: Verdict) -> Solution:
+        """Turn axes among the rows into axes among the features, and judge nulls there."""
+        problem, xp = self._problem, self._problem.engine.xp
+        by_rule = isinstance(problem.request.count, str)
+        real = verdict.rank if by_rule else min(verdict.count, verdict.rank)
+        doubtful = real > 0 and bool(spectrum.values[real - 1] <= xp.max(problem.floors))
+        # Whether an axis is null depends on the later ones too.
+        real = min(verdict.rank, real + _LOOK_AHEAD) if doubtful else min(real, verdict.count)
+        axes = self._feature_axes(spectrum, real, max(real, verdict.count))
+        values, errors = spectrum.values[:real], spectrum.errors[:real]
+        if doubtful:
+            verdict = judge(problem, Spectrum(values, axes[:real, :], errors))
+        return finish(problem, Spectrum(values, axes, errors), verdict)
 
-        def store(blocks: Iterator[Block]) -> None:
-            for block in blocks:
-                axes[:, block.span] = xp.astype(weights @ self._prepare(block), xp.float64)
+    def _feature_axes(self, spectrum: Spectrum, real: int, count: int) -> Array:
+        """`count` orthonormal rows, of which the first `real` are u Z for the axes u."""
+        problem, engine, xp = self._problem, self._problem.engine, self._problem.engine.xp
+        axes, values = engine.empty(count, problem.width), spectrum.values[:real]
+        # Where a value is no larger than its error, u Z is noise, or zero.
+        if sound := after_last(engine, values > 4 * spectrum.errors[:real]):
+            lengths = xp.sqrt(values[:sound] / values[0])[:, None]
+            weights = xp.astype(self._centred(spectrum.axes[:sound, :]) / lengths, self._dtype)
 
-        if sound:
-            rows.scan_columns(store, self._step, self._scratch)
-            _orthonormalise(problem, axes)
-        found = Spectrum(values[:sound], axes, errors[:sound])
-        if not maybe_null or not sound:
-            return found, verdict
-        found = Spectrum(values, complete(problem, axes, count), errors)
-        rank = after_last(engine, values + errors > along(found.axes, problem.floors))
-        floors = xp.where(
-            engine.arange(spectrum.values.shape[0]) < rank, self._least_floor, math.inf
-        )
-        return found, judge(problem, spectrum, floors)
+            def store(blocks: Iterator[Block]) -> None:
+                for block in blocks:
+                    axes[:sound, block.span] = weights @ self._prepare(block)
+
+            self._rows.scan_columns(store, self._step, self._scratch)
+            _orthonormalise(problem, axes[:sound, :])
+        complete(problem, axes, sound)
+        return axes
 
     def _centred(self, axes: Array) -> Array:
         return axes - (axes @ self._unit)[:, None] * self._unit

@@ -1,0 +1,13 @@
+"""Fit the wine data (UCI, CC BY 4.0), on a GPU if there is one."""
+
+from sklearn.datasets import load_wine
+from sklearn.model_selection import train_test_split
+
+import gpca
+
+data, classes = load_wine(return_X_y=True)
+X, _ = train_test_split(data, test_size=0.3, stratify=classes, random_state=0)
+
+model = gpca.fit(X, 2, scale="standard", device="cuda")
+print(f"Fitted by {model.info.backend} on {model.info.device}")
+print(model)
