@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpca import _dask, _gather
+from gpca._advice import warn_if_inexact, warn_if_integers_rounded
 from gpca._backends import Device, HostArray, choose_engine, device_name, for_fitting
 from gpca._checks import check_choice, check_flag
 from gpca._count import Count, check_count, check_count_fits
@@ -16,6 +17,7 @@ from gpca._inputs import (
     Names,
     Progress,
     Rows,
+    Table,
     as_table,
     check_width,
     host_numbers,
@@ -27,7 +29,6 @@ from gpca._model import Info, Model, State, Whiten, model_of
 from gpca._moments import Moments
 from gpca._solvers import SOLVERS, Request, Solution, plan, solve, solve_summary
 from gpca._summary import check_room
-from gpca._warnings import AccuracyWarning, warn
 
 _SCALES = ("standard", "correlation", "minmax")
 _LARGEST_ERROR = 1e300  # Keeps `info.error` a number that JSON can hold.
@@ -143,7 +144,7 @@ class _Job:
         _gather.from_batches(X, moments, self.missing, self.feature_axis, check, progress)
         return self._fit_moments(moments, None)
 
-    def _fit_rows(self, table: Any, progress: Progress) -> tuple[Solution, Names | None, Info]:
+    def _fit_rows(self, table: Table, progress: Progress) -> tuple[Solution, Names | None, Info]:
         check_width(table, None, "")
         work = table.n_rows * table.width * table.density * min(table.n_rows, table.width)
         engine = for_fitting(choose_engine(self.device, table.home, work))
@@ -155,7 +156,9 @@ class _Job:
                 rows.drop_missing()
                 self._check_rows(rows.count, rows.weight, table.width, table.n_rows)
             solution, solver = solve(rows, self.request, self.solver)
-        self._warn_if_inexact(solution, rereadable=True)
+        warn_if_inexact(solution, self.request.tol, rereadable=True)
+        if table.dtype.endswith("int64"):
+            warn_if_integers_rounded(solution, self.request.tol, table.names)
         info = Info(engine.name, engine.device, solver, rows.passes, solution.error)
         return solution, table.names, info
 
@@ -176,7 +179,7 @@ class _Job:
         with engine.scope():
             check_room(engine, width)
             solution = solve_summary(summary.on(engine), self.request, moments._names)
-        self._warn_if_inexact(solution, rereadable=False)
+        warn_if_inexact(solution, self.request.tol, rereadable=False)
         info = Info(engine.name, engine.device, "covariance", 1, solution.error)
         return solution, moments._names, info
 
@@ -210,48 +213,18 @@ class _Job:
 
     def _check_not_too_late(self, moments: Moments) -> None:
         self._check_one_pass()
-        for name, default in (("sample_weight", None), ("feature_axis", None)):
-            if getattr(self, name) is not default:
-                raise ValueError(f"{name} comes too late for Moments. Pass it to Moments.update.")
-        if self.missing != "raise":
-            raise ValueError("missing comes too late for Moments. Pass it to Moments.update.")
+        given = {
+            "sample_weight": self.sample_weight is not None,
+            "feature_axis": self.feature_axis is not None,
+            "missing": self.missing != "raise",
+        }
+        for name in filter(given.get, given):
+            raise ValueError(f"{name} comes too late for Moments. Pass it to Moments.update.")
         if self.request.needs_extremes and not moments._extremes:
             raise ValueError(
                 "scale='minmax' needs each column's range, which these Moments didn't keep. "
                 "Collect them with Moments(extremes=True)."
             )
-
-    def _warn_if_inexact(self, solution: Solution, *, rereadable: bool) -> None:
-        if solution.too_coarse:
-            warn(
-                "Every variance is 0, though the data varies: its dtype is too coarse for its "
-                "offset, so the variation is only rounding. Subtract the offset before the data "
-                "is rounded, or produce it in float64.",
-                AccuracyWarning,
-            )
-        if solution.error <= self.request.tol:
-            return
-        if solution.stalled:
-            cause = (
-                "the Krylov iteration stalled on nearly equal variances. Pass solver='auto' or a "
-                "direct solver if memory allows, fewer components, or a larger tol"
-            )
-        elif rereadable:
-            cause = (
-                "float64 can't resolve them any better. Pass fewer components, scale='standard' "
-                "or a larger tol"
-            )
-        else:
-            cause = (
-                "one pass can't resolve the smallest ones. Pass an array, a memory map or a list "
-                "of batches, which can be read again; or use precision='double', fewer "
-                "components or a larger tol"
-            )
-        size = f"up to {solution.error:.1e}" if solution.error < 1 else "more than their size"
-        warn(
-            f"The variances may be off by {size}, above tol={self.request.tol:g}: {cause}.",
-            AccuracyWarning,
-        )
 
 
 def _check_scale(scale: Any) -> str | HostArray | None:

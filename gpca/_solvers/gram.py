@@ -47,12 +47,10 @@ class _Gram:
         # What the shift leaves of the mean moves all rows alike, along `_roots`.
         self._unit = self._roots if problem.request.center else xp.zeros_like(self._roots)
         self._factor = (summary.weight if rows.is_weighted else 1) / problem.divisor
-        floors = xp.where(problem.active, problem.floors, xp.max(problem.floors))
-        self._least_floor = xp.min(floors)
 
     def judge(self, spectrum: Spectrum) -> Verdict:
         """The axes among the features aren't known yet, so only the lowest floor is safe."""
-        return judge(self._problem, spectrum, self._least_floor)
+        return judge(self._problem, spectrum, self._problem.engine.xp.min(self._problem.floors))
 
     def spectra(self) -> Iterator[Spectrum]:
         """Decompositions of the matrix. There are none if float32 couldn't form it."""

@@ -63,13 +63,15 @@ class Problem:
         self.active = self.varies if request.center else self.varies | (mean != 0)
         self._check_range(variance, names)
         self.total = float(xp.sum(self.diagonal))
-        varying = int(xp.sum(xp.astype(self.varies, xp.int64)))
-        rank = min(summary.count - 1, varying) + int(not request.center and self.total > 0)
-        self.most_rank = min(rank, self.most)
+        # Without centring, the constant columns add one dimension between them.
+        rank = xp.sum(xp.astype(self.varies, xp.int64))
+        rank += xp.astype(xp.any(self.active & ~self.varies), xp.int64)
+        self.most_rank = min(int(rank), summary.count - request.center)
         # An axis with no more variance than its columns' floors carries only rounding.
         coarse = (4 * summary.epsilon) ** 2 * (self.far + self.variance)
         floors = coarse + (1e-22 if rereadable else 1e-13) * self.variance
-        self.floors = xp.where(self.active, floors, zeros)
+        lowest = xp.min(xp.where(self.active, floors, zeros + _LARGEST_VARIANCE))
+        self.floors = xp.where(self.active, floors, lowest)
         self.noise = summary.noise / self.divisor / self.scale / self.scale
 
     def scale_error(self) -> float:
