@@ -1,0 +1,1 @@
+"""gpca timed beside its peers. Run `python -m benchmarks --help`."""

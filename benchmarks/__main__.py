@@ -1,0 +1,46 @@
+"""Time gpca beside its peers, and print a Markdown table."""
+
+import argparse
+
+from benchmarks import fits, inputs, report, solvers
+from benchmarks.bench import add_options, from_options
+
+WORKLOADS: dict[str, report.Workload] = {
+    "tall": fits.tall,
+    "embeddings": fits.embeddings,
+    "standardised": fits.standardised,
+    "stream": inputs.stream,
+    "small": fits.small,
+    "transform": fits.transform,
+    "large": fits.large,
+    "wide": fits.wide,
+    "cells": fits.cells,
+    "text": fits.text,
+    "dask": inputs.dask,
+    "activations": fits.activations,
+    "one-vector": fits.one_vector,
+    "tensor": inputs.tensor,
+    "frame": inputs.frame,
+    "update": inputs.update,
+    "memmap": inputs.memmap,
+    "scaling": inputs.scaling,
+    "auto": solvers.auto,
+}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add_options(parser, "cpu")
+    parser.add_argument("workload", nargs="*", help=", ".join(WORKLOADS))
+    options = parser.parse_intermixed_args(arguments)
+    if unknown := [name for name in options.workload if name not in WORKLOADS]:
+        parser.error(f"no workload {unknown[0]!r}. Choose from {', '.join(WORKLOADS)}")
+    bench = from_options(parser, options)
+    bench.start()
+    print(report.describe(bench))
+    chosen = {name: WORKLOADS[name] for name in options.workload or WORKLOADS}
+    return 0 if report.run(chosen, bench) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
