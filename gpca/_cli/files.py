@@ -1,0 +1,45 @@
+"""Check the paths on the command line before any work is done."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpca._cli.messages import Refusal
+
+_UNREADABLE = (".xlsx", ".xls", ".ods", ".npz", ".zip", ".json", ".h5", ".feather", ".arrow")
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".parq", ".pq")
+
+
+def is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def check_inputs(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if not path.exists():
+            raise Refusal(f"{path} does not exist.")
+        if not path.is_file():
+            raise Refusal(f"{path} is a folder or a pipe. Pass one or more regular files.")
+        if path.suffix.lower() in _UNREADABLE:
+            raise Refusal(f"{path} is not CSV, Parquet or .npy. Save the data as one of those.")
+        if not path.stat().st_size:
+            raise Refusal(f"{path} is empty.")
+    if len(set(map(is_npy, paths))) > 1:
+        raise Refusal("Pass either .npy files or tables: an array has no column names to match.")
+
+
+def check_output(output: Path, inputs: Sequence[Path], suffixes: Sequence[str]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise Refusal(f"The output {output} is also an input. Choose another name.")
+    # This also saves the data when the name after -o is forgotten and the shell supplies one.
+    if output.suffix.lower() not in suffixes:
+        raise Refusal(f"The output {output} must end in {' or '.join(suffixes)}.")
+    if output.is_dir():
+        raise Refusal(f"The output {output} is a folder. Name a file to write.")
+    if not (folder := output.resolve().parent).is_dir():
+        raise Refusal(f"The folder {output.parent} does not exist. Create it first.")
+    if not os.access(folder, os.W_OK):
+        raise Refusal(f"The folder {output.parent} can't be written to. Choose another.")

@@ -1,0 +1,115 @@
+"""Write the scores, a batch at a time, beside the columns that are carried."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from gpca._cli import cells
+from gpca._cli.messages import Refusal
+from gpca._cli.source import Chunk
+
+SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
+_ROW_GROUP_BYTES = 2**25
+
+
+def write(
+    path: Path, suffix: str, chunks: Iterator[Chunk], names: Sequence[str], carry: Sequence[str]
+) -> None:
+    if (first := next(chunks, None)) is None:
+        raise Refusal("No rows are left to transform.")
+    chunks = itertools.chain([first], chunks)
+    if suffix == ".npy":
+        _write_npy(path, chunks, first)
+        return
+    header = [*_distinct(carry, names), *names]
+    kinds = [first.carried[name].type for name in carry]
+    kinds += [pa.from_numpy_dtype(first.values.dtype)] * len(names)
+    schema = pa.schema(zip(header, kinds, strict=True))
+    batches = (_batch(chunk, carry, schema) for chunk in chunks)
+    if suffix == ".parquet":
+        _write_parquet(path, batches, schema)
+    else:
+        _write_csv(path, batches, "\t" if suffix == ".tsv" else ",")
+
+
+def _distinct(carry: Sequence[str], names: Sequence[str]) -> Iterator[str]:
+    """The carried names, changed where a score has the same one."""
+    scores, taken = set(names), {*carry, *names}
+    for name in carry:
+        if name in scores:
+            while name in taken:
+                name += "_input"
+            taken.add(name)
+        yield name
+
+
+def _batch(chunk: Chunk, carry: Sequence[str], schema: Any) -> Any:
+    scores = [pa.array(column, from_pandas=True) for column in chunk.values.T]  # NaN becomes null.
+    columns = [*(chunk.carried[name] for name in carry), *scores]
+    for place, field in enumerate(schema):
+        try:
+            columns[place] = columns[place].cast(field.type)
+        except pa.ArrowException:
+            raise Refusal(
+                f"Column {field.name!r} holds {field.type} values in one file and "
+                f"{columns[place].type} in another. Pass it to --exclude."
+            ) from None
+    return pa.record_batch(columns, schema=schema)
+
+
+def _write_npy(path: Path, chunks: Iterable[Chunk], first: Chunk) -> None:
+    dtype, rows = first.values.dtype, 0
+
+    def write_header() -> None:
+        shape = (rows, first.values.shape[1])
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+
+    with path.open("wb") as file:
+        write_header()  # NumPy pads it, so that the number of rows can grow in place.
+        for chunk in chunks:
+            file.write(np.ascontiguousarray(chunk.values, dtype).data)
+            rows += len(chunk.values)
+        file.seek(0)
+        write_header()
+
+
+def _write_parquet(path: Path, batches: Iterable[Any], schema: Any) -> None:
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        group, size = [], 0
+        for batch in batches:
+            group.append(batch)
+            if (size := size + batch.nbytes) > _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+
+
+def _write_csv(path: Path, batches: Iterable[Any], separator: str) -> None:
+    with path.open("wb") as file:
+        for index, batch in enumerate(batches):
+            header = _inert(pa.array(batch.schema.names)).to_pylist()
+            safe = pa.record_batch(list(map(_inert, batch.columns)), names=header)
+            options = pyarrow.csv.WriteOptions(include_header=not index, delimiter=separator)
+            pyarrow.csv.write_csv(safe, file, options)
+
+
+def _inert(column: Any) -> Any:
+    """The column, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        column = pa.array([None if cell is None else str(cell) for cell in column.to_pylist()])
+    elif isinstance(column.type, pa.BaseExtensionType) or pa.types.is_dictionary(column.type):
+        column = column.cast(pa.string())
+    if not cells.is_text(column.type):
+        return column
+    is_number = pc.match_substring_regex(column, r"^\s*-[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?\s*$")
+    guarded = pc.replace_substring_regex(column, r"^(\s*[-+=@]|[\t\r])", r"'\1")
+    return pc.if_else(is_number, column, guarded)
