@@ -15,6 +15,8 @@ from gpca._backends import sparse
 from gpca._backends.base import Array, Engine
 from gpca._backends.numpy import HOST
 
+_STAGED_BYTES = 2**24
+
 
 class CupyEngine(Engine):
     on_gpu = True
@@ -51,11 +53,11 @@ class CupyEngine(Engine):
     def from_host(self, array: Any) -> Array:
         with self.scope():
             if not sparse.is_sparse(array):
-                return cupy.asarray(array)
+                return _upload(array)
             from cupyx.scipy import sparse as library
 
             data = array.data if array.dtype.kind == "f" else array.data.astype(np.float64)
-            parts = (cupy.asarray(part) for part in (data, array.indices, array.indptr))
+            parts = (_upload(part) for part in (data, array.indices, array.indptr))
             return sparse.csr(library, *parts, array.shape)  # type: ignore[call-arg]
 
     def to_host(self, array: Array) -> Any:
@@ -63,9 +65,9 @@ class CupyEngine(Engine):
             return array.get()
 
     def adopt(self, array: Array, source: Engine) -> Array:
-        if source.name != self.name and source.device == self.device:
-            return cupy.from_dlpack(array)  # Shares the memory, and orders the streams.
         with self.scope():
+            if source.name != self.name and source.device == self.device:
+                return cupy.from_dlpack(array)  # Shares the memory, and orders the streams.
             return super().adopt(array, source)
 
     def stream(self, blocks: Iterable[Array], source: Engine) -> Generator[Array, None, None]:
@@ -79,15 +81,18 @@ class CupyEngine(Engine):
         try:
             for slot, block in zip(itertools.cycle(slots), blocks):
                 if sparse.is_sparse(block):
+                    slot.consumed.synchronize()  # Each upload still queued holds pinned memory.
                     yield self.from_host(block)
-                    continue
-                yield slot.upload(block, copy, compute)
+                elif abs(block.strides[0]) < abs(block.strides[1]):  # The host transposes slowly.
+                    yield slot.upload(block.T, copy, compute).T
+                else:
+                    yield slot.upload(block, copy, compute)
                 slot.consumed.record(compute)
         finally:
             copy.synchronize()  # The pools would reuse buffers that a copy still touches.
 
     def wait(self) -> None:
-        cupy.cuda.get_current_stream().synchronize()
+        cupy.cuda.get_current_stream(self.index).synchronize()
 
     def overlap(self, first: Array, second: Array) -> bool:
         return isinstance(first, cupy.ndarray) and bool(cupy.may_share_memory(first, second))
@@ -95,6 +100,44 @@ class CupyEngine(Engine):
     def cast(self, block: Array, dtype: Any) -> Array:
         # A product copies a strided operand each time that it is used.
         return block.astype(dtype, order="K" if block.flags.f_contiguous else "C", copy=False)
+
+    def transposed(self, matrix: Array) -> Array:
+        return cupy.asfortranarray(matrix.T)  # cuSPARSE would copy any other order each time.
+
+    def subtract(self, block: Array, row: Array) -> Array:
+        return cupy.subtract(block, row, dtype=row.dtype)  # The kernel casts as it reads.
+
+    def eigh(self, matrix: Array) -> tuple[Array, Array]:
+        # cuSOLVER may report success on such a matrix, or corrupt the CUDA context.
+        if not cupy.all(cupy.isfinite(matrix)):
+            raise np.linalg.LinAlgError("The matrix to decompose holds NaN or infinity.")
+        values, vectors = super().eigh(matrix)
+        return values.copy(), vectors.copy()  # Each product would copy a reversed view again.
+
+
+def to_dense(block: Any) -> Array:
+    """A canonical CSR block's `toarray`, which would sort the entries again and wait for that."""
+    with block.data.device:
+        dense = cupy.zeros(block.shape, block.dtype)
+        dense[entry_rows(block), block.indices] = block.data
+        return dense
+
+
+def entry_rows(block: Any) -> Array:
+    """The row of each stored entry of a CSR block."""
+    places = cupy.arange(block.data.size, dtype=block.indptr.dtype)
+    return cupy.searchsorted(block.indptr[1:], places, side="right")
+
+
+def _upload(array: Any) -> Array:
+    if array.nbytes <= _STAGED_BYTES:
+        return cupy.asarray(array)
+    # `asarray` would pin up to twice this much host memory, and keep it in a pool.
+    array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    target = cupy.empty(array.shape, array.dtype)
+    target.set(array)
+    cupy.cuda.get_current_stream().synchronize()  # `set` keeps no reference to its source.
+    return target
 
 
 class _Slot:
@@ -150,6 +193,11 @@ def missing_hardware() -> str | None:
             return (
                 "the NVIDIA driver is too old for this CuPy. Update the driver, or install the "
                 "CuPy for an older CUDA (cupy-cuda12x)"
+            )
+        if "InitializationError" in str(error):
+            return (
+                "CUDA can't start in this process, as happens after a fork. Start worker "
+                "processes with the 'spawn' method"
             )
         if "NoDevice" not in str(error):
             raise

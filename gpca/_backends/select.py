@@ -113,7 +113,12 @@ def find_engine(device: Device, home: Engine, work: float = math.inf) -> tuple[E
 
 
 def for_fitting(engine: Engine) -> Engine:
-    return engine if engine.can_fit() else HOST
+    """The engine itself if it has writable float64 arrays, and otherwise the nearest that has."""
+    if engine.can_fit():
+        return engine
+    if engine.device.startswith("cuda"):  # Such as JAX, whose arrays CuPy reads in place.
+        return choose_engine(engine.device, HOST)
+    return HOST
 
 
 def warn_of_fallback(reason: str) -> None:
@@ -153,6 +158,8 @@ def why_no_gpu(index: int | None = None) -> str | None:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return f"CuPy is not installed. On a machine with an NVIDIA GPU, {_INSTALL_CUPY}"
         cause = " ".join(str(error).split())
+        if "cudaErrorMemoryAllocation" in cause:
+            raise MemoryError("The GPU is too full to start CUDA. Check nvidia-smi.") from error
         return f"CuPy is broken ({type(error).__name__}: {cause}). Remove it, then {_INSTALL_CUPY}"
     return None
 
