@@ -23,6 +23,7 @@ from gpca._inputs import (
     host_numbers,
     is_batches,
     is_dask,
+    match_names,
     stack,
 )
 from gpca._model import Info, Model, State, Whiten, model_of
@@ -95,7 +96,8 @@ def fit(
     whiten = _check_whiten(whiten)
     check_choice("missing", missing, ("raise", "drop"))
     check_choice("solver", solver, ("auto", *SOLVERS))
-    job = _Job(request, sample_weight, missing, feature_axis, device, solver)
+    scale_names = tuple(scale.index) if hasattr(scale, "iloc") else None
+    job = _Job(request, scale_names, sample_weight, missing, feature_axis, device, solver)
     device_name(device)
     with contextlib.closing(Progress(check_flag("progress", progress))) as bar:
         solution, names, info = job.run(X, bar)
@@ -117,6 +119,7 @@ def fit(
 @dataclasses.dataclass(frozen=True)
 class _Job:
     request: Request
+    scale_names: Names | None  # The index, if the scale is a pandas Series.
     sample_weight: Any
     missing: Literal["raise", "drop"]
     feature_axis: int | None
@@ -155,7 +158,7 @@ class _Job:
                 plan(rows, self.request, self.solver)  # Refuse before the pass, not after it.
                 rows.drop_missing()
                 self._check_rows(rows.count, rows.weight, table.width, table.n_rows)
-            solution, solver = solve(rows, self.request, self.solver)
+            solution, solver = solve(rows, self._request_for(table.names), self.solver)
         warn_if_inexact(solution, self.request.tol, rereadable=True)
         if table.dtype.endswith("int64"):
             warn_if_integers_rounded(solution, self.request.tol, table.names)
@@ -174,14 +177,27 @@ class _Job:
 
     def _fit_moments(self, moments: Moments, device: Device) -> tuple[Solution, Names | None, Info]:
         self._check_rows(moments.n_samples, moments.total_weight, moments._width or 1, 0)
-        summary, width = moments._filled(), moments._width or 1
+        summary, width, names = moments._filled(), moments._width or 1, moments._names
         engine = for_fitting(choose_engine(device, summary.engine, 10 * width**3))
         with engine.scope():
             check_room(engine, width)
-            solution = solve_summary(summary.on(engine), self.request, moments._names)
+            solution = solve_summary(summary.on(engine), self._request_for(names), names)
         warn_if_inexact(solution, self.request.tol, rereadable=False)
         info = Info(engine.name, engine.device, "covariance", 1, solution.error)
-        return solution, moments._names, info
+        return solution, names, info
+
+    def _request_for(self, names: Names | None) -> Request:
+        """The request, with a scale that has names put in the order of the columns."""
+        scale, given = self.request.scale, self.scale_names
+        if not names or not given or given == tuple(range(len(given))) != names:
+            return self.request
+        if set(map(str, given)) != set(map(str, names)):
+            raise ValueError(
+                "The index of scale doesn't hold the names of X's columns. Give it those names, "
+                "or pass scale.to_numpy() to match by position."
+            )
+        assert isinstance(scale, np.ndarray)
+        return dataclasses.replace(self.request, scale=scale[match_names(given, names)])
 
     def _check_rows(self, count: int, weight: float, width: int, given: int) -> None:
         if not count:

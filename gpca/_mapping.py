@@ -83,8 +83,7 @@ class RowMap:
             yield result
 
     def _run_now(self, data: Any, feature_axis: int | None, device: Device, out: Any) -> Any:
-        data = data if is_frame(data) else as_array(data)
-        if len(data.shape) == 1:
+        if not is_frame(data) and len((data := as_array(data)).shape) == 1:
             return self._run_one_row(data, feature_axis, device, out)
         table = as_table(data, feature_axis, self.names_in)
         check_width(table, self.function.widths[0], self.expected)

@@ -1,7 +1,10 @@
 """Steps on a block that may be dense or CSR. SciPy and CuPy share this much of an interface."""
 
+import importlib
 import sys
 from typing import Any
+
+import numpy as np
 
 from gpca._backends.base import Array, Engine
 
@@ -25,7 +28,9 @@ def csr(library: Any, data: Array, indices: Array, indptr: Array, shape: tuple[i
 
 
 def dense(block: Array) -> Array:
-    return block.toarray() if is_sparse(block) else block
+    if not is_sparse(block):
+        return block
+    return block.toarray() if isinstance(block.data, np.ndarray) else _cupy().to_dense(block)
 
 
 def cast(engine: Engine, block: Array, dtype: Any) -> Array:
@@ -46,9 +51,11 @@ def shifted(engine: Engine, block: Array, row: Array | None, dtype: Any) -> Arra
 
 
 def scale_rows(block: Array, factors: Array) -> Array:
-    if is_sparse(block):
-        return library_of(block).diags(factors, format="csr") @ block
-    return block * factors[:, None]
+    if not is_sparse(block):
+        return block * factors[:, None]
+    if isinstance(block.data, np.ndarray):
+        return _with_values(block, block.data * np.repeat(factors, np.diff(block.indptr)))
+    return _with_values(block, block.data * factors[_cupy().entry_rows(block)])
 
 
 def weighted_sums(weights: Array, block: Array) -> Array:
@@ -105,3 +112,7 @@ def _around(kind: Any, data: Array, indices: Array, indptr: Array, shape: tuple[
     matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
     matrix.has_canonical_format = True
     return matrix
+
+
+def _cupy() -> Any:
+    return importlib.import_module("gpca._backends.cupy")

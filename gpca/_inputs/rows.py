@@ -145,7 +145,8 @@ class Rows:
         if self._source.home == engine or 2 * size + spare > engine.free_memory():
             return
         if self.is_sparse:
-            self._source = SparseTable(engine.adopt(table.read(slice(0, table.n_rows)), table.home))
+            whole = self._read(slice(0, table.n_rows))
+            self._source = SparseTable(engine.adopt(whole, table.home))
             return
         dtype = xp.float32 if table.fits_single else xp.float64
         copy = engine.empty(table.n_rows, table.width, dtype=dtype)

@@ -11,7 +11,8 @@ from gpca._backends import Array, Engine
 from gpca._solvers.estimate import EIGH_ROUNDING, Spectrum
 
 BLOCK = 16
-_SAME = 1e-3  # Ritz values this close may be copies of one eigenvalue.
+_SAME = 1e-4  # Ritz values this close may be copies of one eigenvalue.
+_TINY = 1e-300
 
 
 def basis_rows(count: int, block: int = BLOCK) -> int:
@@ -40,25 +41,13 @@ def leading(
         budget: How many vectors may be multiplied before giving up.
         stride: Test for convergence after this many products.
     """
-    xp, block = engine.xp, BLOCK if count <= 8 * BLOCK else 2 * BLOCK
+    block = BLOCK if count <= 8 * BLOCK else 2 * BLOCK
     while True:
         search = _Search(engine, size, count, block, seed, dtype, locked)
         converged = search.run(apply, aim, budget, stride)
-        spectrum, budget = search.spectrum(), budget - search.spent
-        # A block of b random vectors can find only b copies of a repeated eigenvalue.
-        values, runs = spectrum.values, count - block + 1
-        if not converged or runs <= 1 or search.exhausted:
-            return spectrum, converged
-        first, last = values[:runs], values[block - 1 : count]
-        if not bool(
-            xp.any(
-                (last >= (1 - _SAME) * first)
-                & (first - values[count - 1] > aim * first)
-                & (last > spectrum.errors[block - 1 : count])
-            )
-        ):
-            return spectrum, True
-        block = count + 1
+        if not converged or not search.may_miss_copies(aim):
+            return search.spectrum(), converged
+        block, budget = count + 1, budget - search.spent
 
 
 class _Search:
@@ -102,6 +91,17 @@ class _Search:
                 if full:
                     self._restart()
         raise AssertionError
+
+    def may_miss_copies(self, aim: float) -> bool:
+        """A block of b random vectors finds only b copies of a repeated eigenvalue."""
+        count, block, values = self.count, self.block, self.values
+        if count <= block or self.exhausted:
+            return False
+        first, last = values[: count - block + 1], values[block - 1 : count]
+        repeated = (last >= (1 - _SAME - 10 * aim) * first) & (last > self.errors[block - 1 :])
+        # More copies would change nothing if the run of them reaches to the end.
+        matters = first - values[count - 1] > aim * first + 2 * self.errors[-1]
+        return bool(self.engine.xp.any(repeated & matters))
 
     def spectrum(self) -> Spectrum:
         xp, count = self.engine.xp, self.errors.shape[0]
@@ -168,14 +168,31 @@ class _Search:
         self.values, self.ritz = self.engine.eigh((square + square.T) / 2)
         values, ritz = self.values[: self.count], self.ritz[: self.count, :]
         residuals = xp.sqrt(xp.sum((ritz @ self.matrix[:done, done : self.used]) ** 2, axis=1))
-        gaps = values - self.values[min(done - 1, self.count - 1 + self.block // 2)]
-        bounds = xp.where(gaps > residuals, residuals**2 / gaps, residuals)
+        # With no gap, a larger eigenvalue can hide, since random vectors hold little of its axis.
+        least_gaps = residuals * (self.block / self.room) ** 0.5 + _TINY
+        bounds = residuals * (residuals / xp.maximum(self._gaps(), least_gaps))
         # H is symmetric but for the rounding of the products, so its asymmetry measures that.
         asymmetry = xp.sqrt(xp.sum((ritz @ (square - square.T)) ** 2, axis=1))
         unit = xp.finfo(self.dtype).eps
         noise = asymmetry + 4 * unit * xp.abs(values) + EIGH_ROUNDING * xp.abs(values[0])
         self.errors = bounds + noise
-        return bool(xp.all(bounds <= xp.maximum(aim * values, noise / 8)))
+        return bool(xp.all((bounds <= xp.maximum(aim * values, noise / 8)) | (residuals <= noise)))
+
+    def _gaps(self) -> Array:
+        """How far each wanted Ritz value is from the eigenvalues that the basis hasn't found.
+
+        Those start about half a block further down. But a block tells only b close values apart,
+        so more may hide wherever b Ritz values are close.
+        """
+        xp, values, block, count = self.engine.xp, self.values, self.block, self.count
+        gaps = values[:count] - values[min(self.done - 1, count - 1 + block // 2)]
+        if (runs := self.done - block + 1) < 1:
+            return gaps
+        widths = values[:runs] - values[block - 1 :]
+        starts = self.engine.arange(count)[:, None] - self.engine.arange(block)
+        starts = xp.minimum(xp.maximum(starts, 0 * starts), 0 * starts + (runs - 1))
+        around = xp.reshape(xp.take(widths, xp.reshape(starts, (-1,))), (count, block))
+        return xp.minimum(gaps, xp.min(around, axis=1))
 
     def _restart(self) -> None:
         """Shrink the basis to its best Ritz vectors and the block not yet multiplied."""

@@ -53,11 +53,10 @@ class Covariance:
             return (*found, weighted.T @ scores) if with_inner else found
 
         count, width = axes.shape
-        step = rows.step(max(_THIN_ROWS, 4 * count))
+        step = rows.step(min(max(_THIN_ROWS, 4 * count), max(count, 2**23 // width)))
         if rows.is_sparse:  # Each block costs a dense result, so it must hold enough to repay that.
-            step = max(step, min(2**21 // count, int(32 / max(rows.table.density, 1e-9))))
-        else:
-            step = min(step, max(4 * count, 2**23 // width)) if width > 2**16 else step
+            step = max(step, int(32 / max(rows.table.density, 1e-9)))
+            step = min(step, max(engine.block_rows(count, 1, engine), 2**21 // count))
         image, sums, *inner = rows.total(terms, step, 12 * count * width)
         image -= sums[:, None] * self._drift
         image *= self._factors / self._problem.divisor
