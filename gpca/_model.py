@@ -77,12 +77,12 @@ class Model:
     @property
     def components(self) -> HostArray:
         """The axes as orthonormal rows, (k, d). Whitening is never baked into them."""
-        return self._state.components
+        return self._state.components.view()
 
     @property
     def explained_variance(self) -> HostArray:
         """The variance along each axis, (k,), largest first. A null axis has exactly 0."""
-        return self._state.explained_variance
+        return self._state.explained_variance.view()
 
     @property
     def explained_variance_ratio(self) -> HostArray:
@@ -107,12 +107,12 @@ class Model:
     @property
     def mean(self) -> HostArray:
         """What is subtracted from each column, (d,); zeros with `center=False`."""
-        return self._state.mean
+        return self._state.mean.view()
 
     @property
     def scale(self) -> HostArray:
         """What each column is then divided by, (d,); ones with `scale=None`."""
-        return self._state.scale
+        return self._state.scale.view()
 
     @property
     def n_components(self) -> int:

@@ -69,7 +69,7 @@ def as_array(data: Any) -> Any:
 
 def check_batch(batch: Any) -> Any:
     """The batch, unless it is a loader's tuple or dict of several things."""
-    if isinstance(batch, Mapping):
+    if isinstance(batch, Mapping) and not _is_table(batch):  # A DOK matrix is a dict.
         key = next((key for key, value in batch.items() if _is_table(value)), "features")
         line = f"(batch[{key!r}] for batch in loader)"
     elif isinstance(batch, list | tuple) and batch and _is_table(batch[0]):
