@@ -1,5 +1,6 @@
 """The exact answer, from a float64 SVD, and seeded data to compare on."""
 
+import tracemalloc
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,13 @@ def exact(X, *, center=True, scale=None, weights=None):
         scale = np.where(spreads[scale] > 0, spreads[scale], 1)
     scale = np.ones(X.shape[1]) if scale is None else np.asarray(scale, np.float64)
     scaled = (centred if center else X) / scale
-    _, singular, axes = np.linalg.svd(scaled * np.sqrt(weights)[:, None], full_matrices=False)
+    # With the large columns first, the small singular values keep their relative accuracy.
+    order = np.argsort(-np.abs(scaled).max(axis=0))
+    weighted = scaled[:, order] * np.sqrt(weights)[:, None]
+    tall = len(weighted) > weighted.shape[1]
+    weighted = np.linalg.qr(weighted, "r") if tall else weighted
+    _, singular, axes = np.linalg.svd(weighted, full_matrices=False)
+    axes = axes[:, np.argsort(order)]
     near = np.abs(axes) >= (1 - 1e-4) * np.abs(axes).max(axis=1, keepdims=True)
     axes *= np.sign(axes[np.arange(len(axes)), near.argmax(axis=1)])[:, None]
     mean = X[0] + offset if center else np.zeros(X.shape[1])
@@ -47,14 +54,48 @@ def assert_exact(model, X, *, tol=1e-5, **options):
     spread = np.sqrt(np.mean(truth.scaled**2, axis=0)) * truth.scale
     assert np.all(np.abs(model.mean - truth.mean) <= tol * spread + 1e-15 * np.abs(truth.mean))
     assert_orthonormal(model.components)
-    ratios = truth.variances[1:] / truth.variances[:-1]
-    apart = (np.append(ratios, 0) < 0.9) & (np.append(0, ratios) < 0.9)
+    gaps = truth.variances[1:] < 0.9 * truth.variances[:-1]
+    apart = np.append(gaps, True) & np.append(True, gaps)
     misses = np.linalg.norm(model.components - truth.components[:k], axis=1)
     assert np.all(misses[apart[:k]] <= 2 * tol**0.5), misses
 
 
 def assert_orthonormal(axes):
     np.testing.assert_allclose(axes @ axes.T, np.eye(len(axes)), atol=1e-12)
+
+
+def assert_same(model, other, tol=2e-5):
+    """Two fits that each keep the promise, on data whose variances are well apart."""
+    np.testing.assert_allclose(model.explained_variance, other.explained_variance, rtol=tol)
+    np.testing.assert_allclose(model.total_variance, other.total_variance, rtol=tol)
+    np.testing.assert_allclose(model.scale, other.scale, rtol=tol)
+    np.testing.assert_allclose(model.components, other.components, atol=tol**0.5)
+
+
+def true_error(model, X, **options):
+    """The largest relative error of a variance."""
+    truth = exact(X, **options).variances[: model.n_components]
+    return np.abs(model.explained_variance / truth - 1).max()
+
+
+def with_peak_memory(function):
+    """The result, and the most bytes that NumPy and Python held at once to produce it."""
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+class Reader:
+    """The least that gpca asks of an array on disk. It records the rows of each read."""
+
+    def __init__(self, values):
+        self._values, self.shape, self.dtype, self.reads = values, values.shape, values.dtype, []
+
+    def __getitem__(self, rows):
+        self.reads.append(range(self.shape[0])[rows])
+        return self._values[rows]
 
 
 def normal(n, d, seed=0, dtype=np.float64):
