@@ -1,0 +1,53 @@
+site_name: gpca
+site_description: Principal component analysis on a GPU or a CPU
+strict: true
+
+theme:
+  name: readthedocs
+
+nav:
+  - Home: index.md
+  - Tutorials:
+      - Wine: wine.md
+      - Two features: two-features.md
+  - Guide:
+      - Usage: usage.md
+      - Devices: devices.md
+      - Plots: plots.md
+      - Diagnostics: diagnostics.md
+      - Command line: command-line.md
+  - Other libraries:
+      - PyTorch: pytorch.md
+      - Dask: dask.md
+      - Dataframes: dataframes.md
+      - scikit-learn: scikit-learn.md
+      - Migrating: migrating.md
+  - In depth:
+      - Solvers: solvers.md
+      - Accuracy: accuracy.md
+      - Performance: performance.md
+      - File format: file-format.md
+      - Reference: reference.md
+  - Development:
+      - Architecture: architecture.md
+      - GPU testing: gpu-testing.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: google
+            filters: ["!^_", "^__add__$"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
