@@ -41,8 +41,9 @@ def test_the_first_bad_value_is_located(value, message, dtype, backend, solver):
 
 
 @pytest.mark.parametrize(
-    ("shape", "solver"), [((9000, 400), "covariance"), ((9000, 400), "krylov"), ((90, 40_000), "gram")]
-)  # fmt: skip
+    ("shape", "solver"),
+    [((9000, 400), "covariance"), ((9000, 400), "krylov"), ((90, 40_000), "gram")],
+)
 def test_the_first_bad_value_is_located_across_blocks(shape, solver):
     n, d = shape
     rows = np.random.default_rng(0).random(shape, np.float32)

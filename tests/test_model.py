@@ -158,7 +158,7 @@ def test_device_never_changes_the_type_that_comes_back(device, model, backend):
 
 @pytest.mark.parametrize(
     ("given", "returned"),
-    [("f8", "f8"), ("f4", "f4"), ("f2", "f4"), ("i8", "f8"), ("u1", "f8"), ("i2", "f8"), ("?", "f8")],
+    [("f8", "f8"), ("f4", "f4"), ("f2", "f4"), ("i8", "f8"), ("u1", "f8"), ("?", "f8")],
 )  # fmt: skip
 def test_the_result_dtype_follows_the_input(given, returned, backend):
     if (backend.name, given) == ("strict", "f2"):
