@@ -4,6 +4,7 @@ import argparse
 
 from benchmarks import fits, inputs, report, solvers
 from benchmarks.bench import add_options, from_options
+from benchmarks.gpu import workloads as gpu
 
 WORKLOADS: dict[str, report.Workload] = {
     "tall": fits.tall,
@@ -31,15 +32,16 @@ WORKLOADS: dict[str, report.Workload] = {
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add_options(parser, "cpu")
-    parser.add_argument("workload", nargs="*", help=", ".join(WORKLOADS))
+    known = WORKLOADS | gpu.WORKLOADS
+    parser.add_argument("workload", nargs="*", help=", ".join(known))
     options = parser.parse_intermixed_args(arguments)
-    if unknown := [name for name in options.workload if name not in WORKLOADS]:
-        parser.error(f"no workload {unknown[0]!r}. Choose from {', '.join(WORKLOADS)}")
+    if unknown := [name for name in options.workload if name not in known]:
+        parser.error(f"no workload {unknown[0]!r}. Choose from {', '.join(known)}")
     bench = from_options(parser, options)
     bench.start()
     print(report.describe(bench))
-    chosen = {name: WORKLOADS[name] for name in options.workload or WORKLOADS}
-    return 0 if report.run(chosen, bench) else 1
+    names = options.workload or (gpu.WORKLOADS if bench.on_gpu else WORKLOADS)
+    return 0 if report.run({name: known[name] for name in names}, bench) else 1
 
 
 if __name__ == "__main__":

@@ -31,6 +31,16 @@ class Bench:
     def xp(self) -> Any:
         return importlib.import_module("cupy") if self.on_gpu else np
 
+    @property
+    def patience(self) -> float:
+        """The seconds after which a contender gets no more timed runs."""
+        return 2 if self.on_gpu else 8
+
+    @property
+    def moment(self) -> float:
+        """The shortest timed run, and the pause before each: idle BLAS threads spin this long."""
+        return (0.02 if self.on_gpu else 0.1) * min(1, self.scale)
+
     def size(self, full: int, least: int = 300) -> int:
         """A dimension at this scale. The floor leaves room for every workload's components."""
         return max(min(full, least), round(full * self.scale))

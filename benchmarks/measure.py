@@ -13,9 +13,6 @@ import gpca
 from benchmarks import memory
 from benchmarks.bench import Bench, Skip
 
-_PATIENCE = 8.0  # Seconds after which a contender gets no more timed runs.
-_MOMENT = 0.1  # About how long one library's threads spin after a call, slowing the next.
-
 
 @dataclass(frozen=True)
 class Contender:
@@ -67,8 +64,8 @@ def measure(case: Case, bench: Bench) -> list[Result]:
             _warm_up(contender, result, bench)
     for _ in range(bench.repeats):
         for contender, result in pairs:
-            if not result.failure and sum(result.times) < _PATIENCE:
-                time.sleep(_MOMENT * min(1, bench.scale))
+            if not result.failure and sum(result.times) < bench.patience:
+                time.sleep(bench.moment)
                 with _guard(contender, result, bench):
                     result.times.append(seconds(contender.run, bench, result.loops))
     results[0].bound = case.bound or results[0].bound
@@ -94,8 +91,8 @@ def _warm_up(contender: Contender, result: Result, bench: Bench) -> None:
             spent = time.perf_counter() - start
         if spent > 1:
             break
-    if spent < _MOMENT:
-        result.loops = math.ceil(_MOMENT * min(1, bench.scale) / seconds(contender.run, bench))
+    if spent < 5 * bench.moment:  # Watching the memory slowed it, so time it afresh.
+        result.loops = math.ceil(bench.moment / seconds(contender.run, bench))
     if not contender.own_allocator or memory.sees_compiled_code(bench):
         result.memory = peak.size
     if contender.error:

@@ -83,7 +83,9 @@ def _cells(result: Result, first: Result) -> list[str]:
         "" if result is first or first.failure else f"{result.seconds / first.seconds:.2f}×",
         "–" if result.error is None else f"{result.error:.1e}",
         f"{memory} of {result.bound / 2**20:,.0f}" if result.bound else memory,
-        f"{info.solver}, {info.passes} pass{'es' * (info.passes != 1)}" if info else "",
+        f"{info.solver}, {info.passes} pass{'es' * (info.passes != 1)}, {info.device}"
+        if info
+        else "",
     ]
 
 
