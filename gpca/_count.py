@@ -64,11 +64,12 @@ def apply_rule(rule: float | str, known: Any, size: int, total: float, n: float,
 def _minka(values: HostArray, rank: int, n: float) -> int:
     """The rank with the most evidence: Minka, "Automatic choice of dimensionality for PCA"."""
     d = len(values)
-    if rank < d or d == 1:  # No noise is left, so the evidence is infinite there.
+    # With no noise left the evidence is infinite, unless it was centring that took the last axis.
+    if rank == 1 or rank < min(d, n - 1):
         return rank
-    evidence = np.empty(d - 1)
+    evidence = np.empty(rank - 1)
     prior = log_values = log_gaps = log_inverse_gaps = 0.0
-    for k in range(1, d):
+    for k in range(1, rank):
         value, kept, rest = values[k - 1], values[:k], values[k:]
         noise, pairs = rest.mean(), d * k - k * (k + 1) / 2
         prior += math.lgamma((d - k + 1) / 2) - math.log(math.pi) * (d - k + 1) / 2 - math.log(2)

@@ -29,7 +29,7 @@ from gpca._inputs import (
 from gpca._model import Info, Model, State, Whiten, model_of
 from gpca._moments import Moments
 from gpca._solvers import SOLVERS, Request, Solution, plan, solve, solve_summary
-from gpca._summary import check_room
+from gpca._summary import LEAST_WEIGHT, check_room
 
 _SCALES = ("standard", "correlation", "minmax")
 _LARGEST_ERROR = 1e300  # Keeps `info.error` a number that JSON can hold.
@@ -132,6 +132,8 @@ class _Job:
             return self._fit_moments(X, self.device if self.device is not None else X._device)
         if is_dask(X):
             return self._fit_dask(X, progress)
+        if isinstance(X, list | tuple) and not X:
+            self._check_rows(0, 0, 0, False)
         if not is_batches(X):
             return self._fit_rows(as_table(X, self.feature_axis), progress)
         if self.sample_weight is not None:
@@ -153,11 +155,11 @@ class _Job:
         engine = for_fitting(choose_engine(self.device, table.home, work))
         with engine.scope():
             rows = Rows(table, engine, self.sample_weight, progress)
-            self._check_rows(rows.count, rows.weight, table.width, table.n_rows)
+            self._check_rows(rows.count, rows.weight, table.width, table.n_rows > 0)
             if self.missing == "drop":
                 plan(rows, self.request, self.solver)  # Refuse before the pass, not after it.
                 rows.drop_missing()
-                self._check_rows(rows.count, rows.weight, table.width, table.n_rows)
+                self._check_rows(rows.count, rows.weight, table.width, True)
             solution, solver = solve(rows, self._request_for(table.names), self.solver)
         warn_if_inexact(solution, self.request.tol, rereadable=True)
         if table.dtype.endswith("int64"):
@@ -176,7 +178,9 @@ class _Job:
         return solution, names, dataclasses.replace(info, backend=backend, device=device)
 
     def _fit_moments(self, moments: Moments, device: Device) -> tuple[Solution, Names | None, Info]:
-        self._check_rows(moments.n_samples, moments.total_weight, moments._width or 1, 0)
+        self._check_rows(
+            moments.n_samples, moments.total_weight, moments._width or 1, self.missing == "drop"
+        )
         summary, width, names = moments._filled(), moments._width or 1, moments._names
         engine = for_fitting(choose_engine(device, summary.engine, 10 * width**3))
         with engine.scope():
@@ -199,13 +203,13 @@ class _Job:
         assert isinstance(scale, np.ndarray)
         return dataclasses.replace(self.request, scale=scale[match_names(given, names)])
 
-    def _check_rows(self, count: int, weight: float, width: int, given: int) -> None:
+    def _check_rows(self, count: int, weight: float, width: int, dropped: bool) -> None:
         if not count:
-            cause = "no rows left: each has weight 0 or a missing value" if given else "no rows"
+            cause = "no rows left: each has weight 0 or a missing value" if dropped else "no rows"
             raise ValueError(f"X has {cause}. Pass at least 2 rows that take part.")
         if count == 1 and weight <= 1:
             raise ValueError("X has only one row to use, which has no variance. Pass at least 2.")
-        if not 1 < weight < 1e300:
+        if not LEAST_WEIGHT < weight < 1e300:
             raise ValueError(
                 f"The total weight is {weight:g}. Weights are frequencies, and the divisor is "
                 "their total - 1, so it must be above 1 and finite. Scale them to sum to the "

@@ -22,7 +22,6 @@ from gpca._inputs import (
     is_batches,
     is_dask,
     is_frame,
-    real_dtype,
 )
 
 _LEAST_ROWS = 512
@@ -165,7 +164,11 @@ def _deliver(result: Array, engine: Engine, home: Engine, dtype: str) -> Array:
 def _check_out_shape(out: Any, shape: tuple[int, ...]) -> None:
     remedy = f"Pass a writable float array of shape {shape}"
     is_array = all(hasattr(out, name) for name in ("shape", "dtype", "__setitem__"))
-    if not is_array or sparse.is_sparse(out) or "float" not in real_dtype(out.dtype, "out"):
+    if (
+        not is_array
+        or sparse.is_sparse(out)
+        or "float" not in str(out.dtype) + getattr(out.dtype, "name", "")
+    ):
         raise TypeError(f"out is not a dense array of floats. {remedy}.")
     if tuple(out.shape) != shape:
         raise ValueError(f"out has shape {tuple(out.shape)}. {remedy}.")

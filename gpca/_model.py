@@ -332,9 +332,10 @@ def load(file: _storage.File) -> Model:
         whiten=stored.field("whiten", bool, str),
         info=Info(*names, stored.field("passes", int), stored.number("error")),  # type: ignore[call-arg]
     )
-    counts = 0 < k <= min(d, state.n_samples) and state.total_weight > 1
+    counts = 0 < k <= min(d, state.n_samples) and state.total_weight > 1 and state.info.passes > 0
     stored.require(counts and state.whiten in (True, False, "zca"), "its header is wrong")
-    signs = state.scale.min() > 0 and state.explained_variance.min() >= 0
+    variances = state.explained_variance.min(), state.column_variances.min()
+    signs = state.scale.min() > 0 and min(variances) >= 0
     stored.require(signs, "it has a negative variance or scale")
     return model_of(state)
 

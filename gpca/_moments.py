@@ -31,7 +31,7 @@ from gpca._inputs import (
     match_names,
 )
 from gpca._summarise import LARGEST_SQUARES, may_use_single, refuse_overflow, summarise
-from gpca._summary import Summary, check_room
+from gpca._summary import LEAST_WEIGHT, Summary, check_room
 
 # A product of few rows is slow for its size, so small batches wait until there are this many.
 _GATHERED_ROWS = 4096
@@ -123,7 +123,7 @@ class Moments:
     def covariance(self) -> HostArray:
         """The covariance, (d, d), on the host. The divisor is the total weight - 1."""
         summary = self._filled()
-        if summary.weight <= 1:
+        if summary.weight <= LEAST_WEIGHT:
             raise ValueError(
                 f"A covariance needs a total weight above 1, and these rows have {summary.weight:g}"
                 ". Add rows, or scale the weights so that they count rows."
@@ -219,6 +219,8 @@ class Moments:
                 extremes=stored.array("extremes", 2, width) if moments._extremes else None,
             )
             stored.require(min(count, width, moments._summary.weight) > 0, "its counts are wrong")
+            lowest = moments._summary.diagonal + 2 * moments._summary.noise
+            stored.require(lowest.min() >= 0, "it has a negative variance")
         return moments
 
     @classmethod

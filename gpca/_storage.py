@@ -101,9 +101,9 @@ def read(file: File, kind: str) -> Stored:
     if isinstance(file, str | os.PathLike):
         with Path(file).open("rb") as opened:
             return read(opened, kind)
-    if not hasattr(file, "seek"):
+    if not hasattr(file, "seek") or isinstance(file, io.TextIOBase):
         raise TypeError(
-            f"A {type(file).__name__} is not a file. Pass a path or a file opened in binary "
+            f"A {type(file).__name__} is not a binary file. Pass a path or a file opened in binary "
             "mode; for bytes, use from_bytes."
         )
     size = file.seek(0, os.SEEK_END)

@@ -9,6 +9,7 @@ from gpca._products import DOUBLE, diagonal_of
 
 # Every column that varies has at least this much noise, even if its squares underflow.
 TRACE = 1e-300
+LEAST_WEIGHT = 1.001  # Weights scaled to sum to 1 can round to a little more.
 NEGLIGIBLE_BYTES = 2**24  # Asking how much is free would take longer than such a fit.
 
 

@@ -117,7 +117,9 @@ class Engine:
 
     def overlap(self, first: Array, second: Array) -> bool:
         """Whether two arrays may share memory."""
-        return first is second
+        if self.on_gpu or not all(hasattr(array, "__dlpack__") for array in (first, second)):
+            return first is second
+        return np.shares_memory(self.to_host(first), self.to_host(second))
 
     # Blocks of rows
 

@@ -21,7 +21,10 @@ class NumpyEngine(Engine):
         return True
 
     def can_write(self, array: Array) -> bool:
-        return not isinstance(array, np.ndarray) or array.flags.writeable
+        if isinstance(array, np.ndarray):
+            return array.flags.writeable
+        h5py_mode = getattr(getattr(array, "file", None), "mode", None)
+        return h5py_mode != "r" and not getattr(array, "read_only", False)  # The second is zarr's.
 
     def from_host(self, array: Any) -> Array:
         return array

@@ -61,7 +61,7 @@ def krylov_most(shape: Shape, free: float) -> int:
 
 def memory(solver: str, shape: Shape) -> float:
     """The bytes needed, the result included."""
-    result = 3 * 8 * shape.k * shape.d
+    result = 8 * shape.d * (3 * shape.k + 24)  # The summary has about 24 numbers for each column.
     if solver == "covariance":
         return square_bytes(shape.d)
     if solver == "gram":

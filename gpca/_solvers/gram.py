@@ -81,20 +81,24 @@ class _Gram:
         )
 
     def project(self, axes: Array) -> tuple[Array, Array]:
-        axes = self._centred(axes)
+        problem, axes = self._problem, self._centred(axes)
+        sizes = (problem.diagonal * (problem.width / problem.total)) ** 0.5
 
-        def terms(block: Block) -> tuple[Array, Array]:
+        def terms(block: Block) -> tuple[Array, ...]:
             data = self._prepare(block)
             scores = axes @ data
-            return scores @ scores.T, scores @ data.T
+            sized = scores * sizes[block.span]
+            return scores @ scores.T, scores @ data.T, sized @ sized.T
 
-        inner, image = self._rows.total(terms, self._step, self._scratch, columns=True)
+        inner, image, sized = self._rows.total(terms, self._step, self._scratch, columns=True)
+        self._sized = axes, sized * self._factor  # Scores count by the size of their columns.
         return inner * self._factor, self._centred(image) * self._factor
 
     def errors(self, values: Array, axes: Array) -> Array:
-        problem = self._problem
-        formed = along(axes, self._formed)
-        return score_errors(problem, problem.engine.xp.abs(values), formed, problem.width)
+        problem, xp, (measured, sized) = self._problem, self._problem.engine.xp, self._sized
+        values, formed, rotation = xp.abs(values), along(axes, self._formed), axes @ measured.T
+        exposed = xp.minimum(values, xp.abs(xp.sum(rotation @ sized * rotation, axis=1)))
+        return score_errors(problem, values, formed, exposed, problem.width)
 
     def finish(self, spectrum: Spectrum, verdict: Verdict) -> Solution:
         """Turn axes among the rows into axes among the features, and judge nulls there."""

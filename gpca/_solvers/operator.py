@@ -36,7 +36,8 @@ class Covariance:
     def errors(self, values: Array, axes: Array) -> Array:
         problem, xp = self._problem, self._rows.engine.xp
         formed = problem.diagonal + (self._drift * self._factors) ** 2
-        return score_errors(problem, xp.abs(values), along(axes, formed), problem.summary.count)
+        values, formed = xp.abs(values), along(axes, formed)
+        return score_errors(problem, values, formed, values, problem.summary.count)
 
     def _multiply(self, axes: Array, *, with_inner: bool) -> tuple[Array, Array]:
         rows, engine, xp, dtype = self._rows, self._rows.engine, self._rows.engine.xp, self.dtype
@@ -63,8 +64,13 @@ class Covariance:
         return image, inner[0] / self._problem.divisor if inner else None
 
 
-def score_errors(problem: Problem, values: Array, formed: Array, terms: int) -> Array:
-    """The error of variances taken from float64 scores, whose terms have mean square `formed`."""
-    slip = DOUBLE * problem.engine.xp.sqrt(formed)  # The rounding of one score.
-    linear = max(0.4, 4 / terms**0.5) * slip * values**0.5
-    return (DOUBLE_ROUNDING + problem.scale_error()) * values + linear + (16 * slip) ** 2
+def score_errors(
+    problem: Problem, values: Array, formed: Array, exposed: Array, count: int
+) -> Array:
+    """The error of variances that are each taken from `count` float64 scores.
+
+    A score is rounded in proportion to its terms, whose mean square is `formed`. `exposed` is
+    how much of each variance lies in the scores that are rounded so.
+    """
+    linear = max(0.4, 4 / count**0.5) * DOUBLE * formed**0.5 * exposed**0.5
+    return (DOUBLE_ROUNDING + problem.scale_error()) * values + linear + (16 * DOUBLE) ** 2 * formed
