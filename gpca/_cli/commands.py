@@ -1,5 +1,6 @@
 """The four commands. In their docstrings, \\b keeps the lines of the examples apart in --help."""
 
+import contextlib
 import importlib.util
 import sys
 from collections.abc import Sequence
@@ -82,7 +83,7 @@ def fit(
       gpca fit part-*.parquet -k 0.95 --exclude id,year --device cuda --json
       gpca fit export.csv --decimal , --encoding cp1252 --missing drop
     """
-    with reporting():
+    with reporting(), contextlib.ExitStack() as cleanup:
         if output:
             files.check_output(output, paths, [".npz"])
         settings = {
@@ -94,7 +95,8 @@ def fit(
             "tol": tol,
         }
         dialect = Dialect(separator, header, skip, encoding, Notation(decimal, thousands))
-        source = _open(paths, dialect, Choice(columns or (), exclude or ()), missing.value)
+        choice = Choice(columns or (), exclude or ())
+        source = _open(paths, dialect, choice, missing.value, (), cleanup)
         model = fitting.fit(source, missing.value, settings)
         if output:
             model.save(output)
@@ -127,13 +129,13 @@ def transform(
       gpca transform model.npz data.parquet -o scores.parquet
       gpca transform model.npz a.csv b.csv --exclude notes --missing keep -o scores.csv
     """
-    with reporting():
+    with reporting(), contextlib.ExitStack() as cleanup:
         files.check_output(output, [model_path, *paths], scores.SUFFIXES)
         model, where = _load(model_path), usable_device(device)
         dialect = Dialect(separator, header, skip, encoding, Notation(decimal, thousands))
         required = [str(name) for name in model.feature_names or ()]
         choice = Choice(columns or (), exclude or ())
-        source = _open(paths, dialect, choice, missing.value, required)
+        source = _open(paths, dialect, choice, missing.value, required, cleanup)
         features, aside = source.columns.features, source.columns.aside
         if len(features) != model.n_features:
             raise Refusal(
@@ -194,14 +196,13 @@ def _open(
     dialect: Dialect,
     choice: Choice,
     missing: str,
-    required: Sequence[str] = (),
+    required: Sequence[str],
+    cleanup: contextlib.ExitStack,
 ) -> Source:
     files.check_inputs(paths)
     if files.is_npy(paths[0]):
         return Arrays(paths, choice, missing)
-    if required and choice.columns:
-        raise Refusal("This model names its features, so leave out --columns.")
-    return Tables(paths, dialect, choice, missing, required)
+    return Tables(paths, dialect, choice, missing, required, cleanup)
 
 
 def _load(path: Path) -> gpca.Model:

@@ -35,8 +35,16 @@ class Refusal(Exception):
 @contextlib.contextmanager
 def reporting() -> Iterator[None]:
     """Print each distinct warning once, and turn an error into a message and exit status 1."""
-    with warnings.catch_warnings(record=True) as caught:
+    said: set[str] = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if (text := _with_flags(str(message))) not in said:
+            said.add(text)
+            _say("Warning", text)
+
+    with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show
         try:
             yield
         except BrokenPipeError:
@@ -44,8 +52,6 @@ def reporting() -> Iterator[None]:
         except (Refusal, *_EXPECTED) as error:
             _say("Error", str(error) if isinstance(error, Refusal) else describe(error))
             raise SystemExit(1) from None
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        _say("Warning", _with_flags(message))
 
 
 def describe(error: BaseException) -> str:
@@ -54,10 +60,6 @@ def describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "There is not enough memory. Use fewer columns or a smaller -k."
     return _with_flags(str(error).partition("\n")[0])
-
-
-def caution(message: str) -> None:
-    _say("Warning", message)
 
 
 def printable(text: object) -> str:

@@ -3,11 +3,12 @@
 import contextlib
 import glob
 import io
+import itertools
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from gpca._cli.files import is_parquet
 from gpca._cli.messages import Refusal, quoted
 
 _BATCH_CELLS = 2**19
+_TITLE_LINES = 20
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -41,7 +43,7 @@ class Dialect:
     notation: Notation = field(default_factory=Notation)
 
 
-def batches(path: Path, dialect: Dialect) -> Iterator[Any]:
+def batches(path: Path, dialect: Dialect) -> Generator[Any, None, None]:
     """The file's rows, in order. A file without rows gives no batch."""
     try:
         with (
@@ -56,7 +58,9 @@ def batches(path: Path, dialect: Dialect) -> Iterator[Any]:
             else:
                 table = _read_csv(database, f"{source}, {_csv_options(dialect)}", path, dialect)
             rows = max(256, min(2**16, _BATCH_CELLS // len(table.columns)))
-            yield from filter(len, table.to_arrow_reader(rows))
+            # DuckDB 1.4 has only the older name.
+            name = "to_arrow_reader" if hasattr(table, "to_arrow_reader") else "fetch_arrow_reader"
+            yield from filter(len, getattr(table, name)(rows))
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise Refusal(_explain(path, str(error))) from None
 
@@ -85,12 +89,18 @@ def _csv_options(dialect: Dialect) -> str:
 def _read_csv(database: Any, arguments: str, path: Path, dialect: Dialect) -> Any:
     """The table, unless DuckDB made sense of uneven lines by dropping or not splitting them."""
     table = database.sql(f"FROM read_csv({arguments})")
-    first = table.columns[0]
-    if len(table.columns) == 1 and not dialect.separator and re.search("[,;\t|]", first):
+    first, *others = table.columns
+    if not others and not dialect.separator and re.search("[,;\t|]", first):
         return _without_blank_lines(database, arguments, path)
-    if dialect.skip is None and (dialect.header or all(map(is_unnamed, table.columns))):
-        (skipped,) = database.sql(f"SELECT SkipRows FROM sniff_csv({arguments})").fetchone()
-        if skipped and (not dialect.header or skipped > 20):
+    if dialect.skip is not None:
+        return table
+    if len(others) > 1 and all(map(is_unnamed, others)) and not is_unnamed(first):
+        # A spreadsheet pads a title, and the empty rows below it, to the width of the table.
+        gap = itertools.takewhile(lambda row: not any(row), table.limit(_TITLE_LINES).fetchall())
+        return database.sql(f"FROM read_csv({arguments}, skip = {1 + len(list(gap))})")
+    if dialect.header or all(map(is_unnamed, table.columns)):
+        [(skipped,)] = database.sql(f"SELECT SkipRows FROM sniff_csv({arguments})").fetchall()
+        if skipped and (not dialect.header or skipped > _TITLE_LINES):
             raise Refusal(
                 f"{path}: Line {skipped + 1} has another number of fields than the lines above "
                 f"it. If those are a title, pass --skip {skipped}. Otherwise give every line the "
@@ -101,10 +111,11 @@ def _read_csv(database: Any, arguments: str, path: Path, dialect: Dialect) -> An
 
 def _without_blank_lines(database: Any, arguments: str, path: Path) -> Any:
     """The table, if its only uneven lines are those that hold nothing but spaces."""
-    database.sql(f"SELECT count(COLUMNS(*)) FROM read_csv({arguments}, store_rejects)").fetchall()
+    lenient = f"FROM read_csv({arguments}, store_rejects = true)"
+    database.sql(f"SELECT count(COLUMNS(*)) {lenient}").fetchall()
     uneven = r"FROM reject_errors WHERE regexp_matches(csv_line, '\S') ORDER BY line LIMIT 1"
-    if found := database.sql(f"SELECT line, csv_line {uneven}").fetchone():
-        raise Refusal(_uneven_line(path, *found))
+    if found := database.sql(f"SELECT line, csv_line {uneven}").fetchall():
+        raise Refusal(_uneven_line(path, *found[0]))
     return database.sql(f"FROM read_csv({arguments}, ignore_errors = true)")
 
 

@@ -1,8 +1,10 @@
 """CSV and Parquet files as checked rows of numbers, with the other columns beside them."""
 
 import collections
+import contextlib
 import itertools
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,14 +15,17 @@ from numpy.typing import NDArray
 
 from gpca._cli import cells, columns, scan
 from gpca._cli.files import is_parquet
-from gpca._cli.messages import Refusal, caution, listing, quoted
-from gpca._cli.source import Chunk, Source
+from gpca._cli.messages import Refusal, listing, quoted
+from gpca._cli.source import Chunk, Source, Tally
 
 _SKIP_ADVICE = "If the table starts further down, pass --skip and the number of lines above it."
 
 
 class Tables(Source):
-    """`required` are a model's features. `missing` is "raise", "drop" or "keep"."""
+    """`required` are a model's features. `missing` is "raise", "drop" or "keep".
+
+    `cleanup` closes any file that an error leaves half read.
+    """
 
     def __init__(
         self,
@@ -28,9 +33,11 @@ class Tables(Source):
         dialect: scan.Dialect,
         choice: columns.Choice,
         missing: str,
-        required: Sequence[str] = (),
+        required: Sequence[str],
+        cleanup: contextlib.ExitStack,
     ) -> None:
         self._paths, self._dialect, self._missing = paths, dialect, missing
+        self._cleanup, self.tally = cleanup, Tally()
         rest = self._batches()
         if (first := next(rest, None)) is None:
             raise Refusal(f"There are no rows of data in {listing(paths, 5)}.")
@@ -38,6 +45,10 @@ class Tables(Source):
         self._first, _, sample = first
         self._schema, names = sample.schema, sample.schema.names
         self.has_header = not all(map(scan.is_unnamed, names))
+        if dialect.header is False and not self.has_header and not set(required) <= set(names):
+            required = ()  # There are no names to match, so the order decides.
+        if required and choice.columns:
+            raise Refusal("This model names its features, so leave out --columns.")
         self._require(self._first, names, required)
         choice = columns.Choice(required or choice.columns, choice.exclude)
         self.columns = columns.choose(names, choice, sample, is_parquet(self._first))
@@ -47,7 +58,9 @@ class Tables(Source):
         """Each batch, with its file and the number of that file's rows before it."""
         for path in self._paths:
             start = 0
-            for batch in scan.batches(path, self._dialect):
+            batches = scan.batches(path, self._dialect)
+            self._cleanup.callback(batches.close)
+            for batch in batches:
                 yield path, start, batch
                 start += len(batch)
 
@@ -63,7 +76,7 @@ class Tables(Source):
             keep = self._rows_to_keep(path, start, batch, values)
             for name in watched:
                 counts[name] += columns.count_numbers(batch[name].cast(pa.string()))
-            _caution_if_total(path, start, batch, watched)
+            _warn_if_total(path, start, batch, watched)
             if not keep.all():
                 values, batch = values[keep], batch.filter(keep)
             yield Chunk(values, {name: batch[name] for name in aside})
@@ -109,7 +122,10 @@ class Tables(Source):
         if self.columns.features:
             return
         if list(self.columns.aside.values()) == [columns.TEXT]:
-            advice = "It was read as one column: pass --separator, such as ' ' for a space."
+            advice = (
+                f"It was read as the one column {quoted(self._schema.names[0])}. Pass "
+                f"--separator, such as ' ' for a space. {_SKIP_ADVICE}"
+            )
         else:
             advice = f"Its columns are {listing(self._schema.names)}. {_SKIP_ADVICE}"
         raise Refusal(f"{self._first} has no columns of numbers to use. {advice}")
@@ -134,7 +150,10 @@ class Tables(Source):
         if absent := [name for name in required if name not in known]:
             found = f"Columns are matched by name, and it has {listing(names, 8)}."
             if all(map(scan.is_unnamed, names)):
-                found = "No header line was found in it. If it has one, pass --header."
+                found = (
+                    "No header line was found in it. Pass --header if it has one, or "
+                    "--no-header to take every file's columns by position."
+                )
             raise Refusal(f"{path} lacks the column(s) {listing(absent, 8)}. {found}")
 
 
@@ -165,11 +184,12 @@ def _check_header(path: Path, features: Sequence[str]) -> None:
         )
 
 
-def _caution_if_total(path: Path, start: int, batch: Any, labels: Sequence[str]) -> None:
+def _warn_if_total(path: Path, start: int, batch: Any, labels: Sequence[str]) -> None:
     for name in labels[:1]:
         label = str(batch[name][-1].as_py()).strip()
         if re.fullmatch(r"(?i)(grand )?totals?:?|sum", label):
-            caution(
+            warnings.warn(
                 f"{path}: Row {start + len(batch):,} is labelled {label!r}, and was used as data. "
-                "If it sums the other rows, remove it."
+                "If it sums the other rows, remove it.",
+                stacklevel=1,
             )
