@@ -1,5 +1,7 @@
 """Read the labels of a plot, of any kind, as classes or as continuous values."""
 
+import datetime
+import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -57,13 +59,20 @@ def _flat(labels: Any) -> NDArray[Any]:
         values = np.concat([host_array(batch).ravel() for batch in items])
     else:
         values = np.array(items, object)  # NumPy would turn NaN among strings into "nan".
-    if values.dtype == object:
-        present = [value for value in set(values.tolist()) if not _is_missing(value)]
-        if any(isinstance(v, float) for v in present) and not any(map(_is_text, present)):
-            return np.array([np.nan if _is_missing(v) else v for v in values.tolist()], float)
-        if {type(value) for value in values.tolist()} == {int}:
-            return np.array(values.tolist())
+    values = _typed(values) if values.dtype == object else values
     return values.astype("datetime64[us]") if values.dtype.kind == "M" else values
+
+
+def _typed(objects: NDArray[Any]) -> NDArray[Any]:
+    """Objects as numbers or dates, if all that aren't missing are so."""
+    items: list[Any] = [None if _is_missing(item) else item for item in objects.tolist()]
+    kinds = set(map(type, items)) - {type(None)}
+    if all(issubclass(kind, datetime.date) for kind in kinds) and kinds:
+        naive = [item.replace(tzinfo=None) if hasattr(item, "tzinfo") else item for item in items]
+        return np.array(naive, "datetime64[us]")
+    if bool not in kinds and all(issubclass(kind, numbers.Real) for kind in kinds):
+        return np.array([np.nan if item is None else item for item in items])
+    return objects
 
 
 def _looks_continuous(values: NDArray[Any]) -> bool:

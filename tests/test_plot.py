@@ -2,6 +2,7 @@ import importlib
 import io
 import itertools
 import sys
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -167,6 +168,8 @@ def test_each_of_many_classes_has_its_own_colour_and_marker():
         (X[:, 0].tolist(), None, True),
         (list(range(90)), None, True),
         (np.datetime64("2020-01-01") + np.arange(90), None, True),
+        (list(np.arange(90)), None, True),
+        ([datetime(2000 + i, 1, 1, tzinfo=UTC) for i in range(89)] + [None], None, True),
         (CLASSES, True, True),
         (CLASSES * 1.0, None, False),
         (CLASSES > 0, None, False),
