@@ -84,7 +84,7 @@ def python(request):
 
     def run(code, *, cupy=True, **environment):
         if not cupy:
-            start = "import sys; sys.modules['cupy'] = None"
+            start = "import sys; from tests.standin import NoCupy; sys.meta_path[:0] = [NoCupy]"
         elif request.config.getoption("standin"):
             start = "from tests import standin; standin.install()"
         else:

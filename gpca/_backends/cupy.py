@@ -101,9 +101,6 @@ class CupyEngine(Engine):
         # A product copies a strided operand each time that it is used.
         return block.astype(dtype, order="K" if block.flags.f_contiguous else "C", copy=False)
 
-    def transposed(self, matrix: Array) -> Array:
-        return cupy.asfortranarray(matrix.T)  # cuSPARSE would copy any other order each time.
-
     def subtract(self, block: Array, row: Array) -> Array:
         return cupy.subtract(block, row, dtype=row.dtype)  # The kernel casts as it reads.
 

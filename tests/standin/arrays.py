@@ -184,7 +184,7 @@ for _name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"]:
     setattr(ndarray, f"__{_name}__", kernel(getattr(operator, _name)))
 
 
-def matmul(x1, x2):
+def matmul(x1, x2, /):
     """Operands that cuBLAS can't take in place are copied, which shows in the memory used."""
     dtype = np.result_type(_on_device(x1).dtype, _on_device(x2).dtype)
     plain = max(x1.ndim, x2.ndim) <= 2
@@ -276,7 +276,6 @@ NAMESPACE = {
     ),
     "zeros_like": lambda a, dtype=None: zeros(a.shape, dtype or a.dtype),
     "ones_like": lambda a, dtype=None: wrap(np.ones(a.shape, dtype or a.dtype)),
-    "asfortranarray": lambda a: a.astype(a.dtype, "F", copy=False),
     "reshape": lambda a, newshape: _on_device(a).reshape(newshape),
     "flip": _viewing(lambda a, axis=None: np.flip(a, axis)),
     "moveaxis": _viewing(lambda a, source, destination: np.moveaxis(a, source, destination)),

@@ -1,0 +1,118 @@
+"""The selector with two GPUs, and with each way in which CuPy can be unusable."""
+
+import array_api_compat.cupy
+import cupy
+import numpy as np
+import pytest
+
+import gpca
+from gpca._backends import cupy as backend
+from tests.reference import assert_exact, normal
+from tests.standin import machine
+
+pytestmark = pytest.mark.gpu
+
+
+def on(index):
+    with cupy.cuda.Device(index):
+        return cupy.eye(3)
+
+
+@pytest.mark.parametrize(
+    ("device", "of_host_data", "of_data_on_1"),
+    [
+        (None, "cpu", "cuda:1"),
+        ("cpu", "cpu", "cpu"),
+        ("cuda", "cuda:0", "cuda:1"),
+        ("cuda:0", "cuda:0", "cuda:0"),
+        ("cuda:1", "cuda:1", "cuda:1"),
+        (0, "cuda:0", "cuda:0"),
+        (np.int64(1), "cuda:1", "cuda:1"),
+        (cupy.cuda.Device(0), "cuda:0", "cuda:0"),
+        (cupy.cuda.Device(1), "cuda:1", "cuda:1"),
+        ("auto", "cpu", "cuda:1"),
+    ],
+)
+def test_each_device_argument_selects_its_device(device, of_host_data, of_data_on_1):
+    for like, expected in ((np.eye(3), of_host_data), (on(1), of_data_on_1)):
+        found = gpca.select_backend(device, like=like)
+        assert (found.name, found.device) == ("numpy" if expected == "cpu" else "cupy", expected)
+
+
+def test_cuda_means_the_current_device_for_host_data():
+    with cupy.cuda.Device(1):
+        assert gpca.select_backend("cuda").device == "cuda:1"
+
+
+def test_auto_uploads_large_host_data():
+    assert gpca.select_backend("auto", like=np.broadcast_to(0.0, (10**6, 512))).device == "cuda:0"
+
+
+def test_both_gpus_are_listed_and_a_third_is_an_error():
+    assert gpca.available_devices() == ["cpu", "cuda:0", "cuda:1"]
+    with pytest.raises(ValueError, match="no device cuda:2: this machine has 2"):
+        gpca.select_backend(2)
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "message"),
+    [
+        ("driver", 0, "no NVIDIA driver is installed. Install one"),
+        ("error", "cudaErrorInsufficientDriver: old", "driver is too old.*Update the driver"),
+        ("error", "cudaErrorNoDevice: none", "sees no CUDA device.*CUDA_VISIBLE_DEVICES"),
+        ("devices", 0, "sees no CUDA device"),
+        ("error", "cudaErrorInitializationError: initialization error", "fork.*'spawn'"),
+        ("error", "cudaErrorUnknown: unknown error", "CuPy is broken.*cudaErrorUnknown.*pip"),
+        ("solver_fails", True, "CuPy is broken.*LinAlgError.*pip install"),
+    ],
+)
+def test_a_fallback_gives_its_cause_and_remedy(monkeypatch, setting, value, message):
+    backend.probe.cache_clear()
+    monkeypatch.setattr(machine.settings, setting, value)
+    with pytest.warns(gpca.FallbackWarning, match=f"^gpca fell back to the CPU.*{message}"):
+        assert gpca.fit(normal(9, 3), device="cuda").info.device == "cpu"
+    assert gpca.select_backend("auto").device == "cpu"
+    assert gpca.available_devices() == ["cpu"]
+
+
+def test_a_full_gpu_is_an_error_and_not_a_fallback(monkeypatch):
+    monkeypatch.setattr(machine.settings, "error", "cudaErrorMemoryAllocation: out of memory")
+    with pytest.raises(MemoryError, match="too full"):
+        gpca.select_backend("cuda")
+
+
+class Frozen:
+    """Another library's GPU array that, like JAX's, can't be written to."""
+
+    def __init__(self, shared):
+        self.shared, self.shape, self.dtype = shared, shared.shape, shared.dtype
+        self.device = "gpu"
+
+    def __getitem__(self, index):
+        return Frozen(self.shared[index])
+
+    def __dlpack_device__(self):
+        return self.shared.__dlpack_device__()
+
+    def __array_namespace__(self):
+        class Namespace:
+            __name__ = "frozen"
+
+            def __array_namespace_info__(self):
+                return self
+
+            def dtypes(self, device):
+                return {"float32": array_api_compat.cupy.float32}
+
+        return Namespace()
+
+
+@pytest.mark.parametrize("device", [None, "cuda", "cuda:0"])
+def test_a_gpu_array_whose_library_cannot_fit_is_read_in_place_by_cupy(device):
+    X = normal(300, 8, dtype=np.float32)
+    data = Frozen(cupy.asarray(X))
+    with machine.counting() as counts:
+        model = gpca.fit(data, 3, device=device)
+    assert (model.info.backend, model.info.device) == ("cupy", "cuda:0")
+    assert counts["uploaded"] == 0
+    assert_exact(model, X)
