@@ -37,7 +37,7 @@ class Function(Protocol):
         """Whether float32 arithmetic would be too coarse."""
 
     def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
-        """The function of blocks on a device."""
+        """The function of blocks on a device. On the host, it may also be given one 1-D row."""
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ class Moments:
             return self
         table = as_table(check_batch(batch), feature_axis, self._names)
         check_width(table, self._width, "the earlier batches have")
-        engine = self._engine or for_fitting(choose_engine(self._device, table.home))
+        engine = self._engine_for(table.home)
         with engine.scope():
             rows = Rows(table, engine, sample_weight)
             if self._width is None:
@@ -146,9 +146,9 @@ class Moments:
             )
         if self._names and other._names and self._names != other._names:
             theirs = theirs.reordered(match_names(other._names, self._names))
-        engine = mine.engine if mine else for_fitting(choose_engine(self._device, theirs.engine))
+        engine = self._engine_for((mine or theirs).engine)
         with engine.scope():
-            total._summary = mine + theirs if mine else theirs.on(engine)
+            total._summary = mine.on(engine) + theirs if mine else theirs.on(engine)
         total._width, total._names = other._width, self._names or other._names
         total._extremes = total._summary.extremes is not None
         return total
@@ -232,6 +232,9 @@ class Moments:
         return type(self).from_bytes, (self.to_bytes(),)
 
     # The sums
+
+    def _engine_for(self, home: Engine) -> Engine:
+        return self._engine or for_fitting(choose_engine(self._device, home))
 
     def _add(self, rows: Rows) -> None:
         gathered = max(256, min(_GATHERED_ROWS, 2**23 // rows.table.width))
