@@ -17,6 +17,7 @@ from gpca._inputs import Rows, as_table, is_dask, is_frame, spans
 from gpca._mapping import RowMap
 from gpca._model import Model, model_of
 from gpca._moments import Moments
+from gpca._warnings import warn
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -32,6 +33,10 @@ except ImportError as error:
 __all__ = ["PCA", "IncrementalPCA"]
 
 _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+_SINGULAR = (
+    "the components leave no variance for the noise, so the covariance is singular. Fit fewer of "
+    "them than the rank of the data."
+)
 _ROUNDING = 1e-28  # The share of the variance that a float64 projection leaves behind.
 _SMALL_WIDTH = 4096  # Up to here a covariance is worth keeping however few rows there are.
 
@@ -151,17 +156,22 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
 
     def get_precision(self) -> HostArray:
         """The inverse of `get_covariance()`."""
-        along, across = self._positive_variances()
+        if self._is_singular():
+            raise np.linalg.LinAlgError(f"The covariance has no inverse: {_SINGULAR}")
+        along, across = self._variances()
         return self._matrix(1 / along, across and 1 / across) / np.outer(self.scale_, self.scale_)
 
     def score_samples(self, X: Any) -> Any:
         """The log-density of each row, (n,), under the normal law of `get_covariance()`."""
-        along, across = self._positive_variances()
-        model = self.model_
+        model, X = self.model_, self._checked(X)
+        if self._is_singular():  # Not an error, so that a search over n_components goes on.
+            warn(f"Every score is -inf, since there is no density: {_SINGULAR}", RuntimeWarning)
+            return _Quadratic(model, np.zeros(1), 0, 0).of(X, self.device) - np.inf
+        along, across = self._variances()
         logs = np.log(np.append(along, np.full(model.n_features - len(along), across)))
         constant = -np.sum((logs + np.log(2 * np.pi)) / 2 + np.log(model.scale))
         density = _Quadratic(model, -0.5 / along, across and -0.5 / across, float(constant))
-        return density.of(self._checked(X), self.device)
+        return density.of(X, self.device)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples(X)`."""
@@ -207,14 +217,10 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         """Those of probabilistic PCA: along each component, and in every other direction."""
         return np.maximum(self.explained_variance_, self.noise_variance_), self.noise_variance_
 
-    def _positive_variances(self) -> tuple[HostArray, float]:
-        along, across = self._variances()
-        if not along.all() or (not across and len(along) < self.n_features_in_):
-            raise np.linalg.LinAlgError(
-                "The covariance is singular, so it has no inverse and no density: the components "
-                "leave no variance for the noise. Fit with fewer of them than the data's rank."
-            )
-        return along, across
+    def _is_singular(self) -> bool:
+        return not self.noise_variance_ and bool(
+            np.count_nonzero(self.explained_variance_) < self.n_features_in_
+        )
 
     def _matrix(self, along: HostArray, across: float) -> HostArray:
         axes: HostArray = self.components_

@@ -14,7 +14,7 @@ from gpca._backends import HOST
 from gpca._inputs import frame as frame_module
 from tests.reference import assert_exact, normal
 
-pytest.importorskip("narwhals")
+nw = pytest.importorskip("narwhals")
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
 pa = pytest.importorskip("pyarrow")
@@ -394,6 +394,12 @@ def test_pandas_na_is_a_missing_value(as_objects):
     pd.testing.assert_frame_equal(frame, before)
 
 
+def test_nulls_stay_in_their_rows_in_a_slice_of_a_frame(make):
+    column = [None if i % 7 == 0 else float(i) for i in range(60)]
+    scores = gpca.fit(X[:, :2], 1).transform(make({"a": column, "b": X[:, 1].copy()})[10:])
+    assert_array_equal(np.isnan(values_of(scores)[:, 0]), np.arange(10, 60) % 7 == 0)
+
+
 def test_a_column_of_only_nulls_is_missing_values(make):
     frames = [make(X), make({"a": [1.0], "b": [None], "c": [1.0], "d": [1.0]})]
     assert_exact(gpca.fit(frames, missing="drop"), X)
@@ -438,6 +444,11 @@ def test_a_lazy_frame_is_refused_with_the_remedy():
     for call in (gpca.fit, gpca.fit(X).transform):
         with pytest.raises(TypeError, match=r"X\.collect\(\)"):
             call(lazy)
+
+
+def test_a_narwhals_wrapper_is_not_mistaken_for_an_array():
+    with pytest.raises(TypeError, match="to_native"):
+        gpca.fit(nw.from_native(pl.DataFrame(X)))
 
 
 def test_the_features_of_a_frame_are_its_columns(make):

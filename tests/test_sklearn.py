@@ -65,6 +65,7 @@ def in_batches(estimator, rows, cuts=(1, 1, 3, 50)):
 # The contract
 
 
+@pytest.mark.filterwarnings("ignore:Every score is -inf")  # One check has redundant columns.
 @estimator_checks.parametrize_with_checks(
     [PCA(), IncrementalPCA(), PCA(1, whiten=True, scale="standard")]
 )
@@ -211,9 +212,10 @@ def test_a_tiny_noise_variance_is_not_lost_by_subtraction(kind, dtype, small):
 def test_a_singular_covariance_has_no_density(kind, count):
     estimator = kind(count).fit(np.column_stack([X, X[:, 0] + X[:, 1], X[:, 2] - X[:, 3]]))
     assert estimator.noise_variance_ == 0
-    for method in (estimator.get_precision, lambda: estimator.score(np.ones((1, 8)))):
-        with pytest.raises(np.linalg.LinAlgError, match="singular"):
-            method()
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        estimator.get_precision()
+    with pytest.warns(RuntimeWarning, match="singular"):
+        assert estimator.score(np.ones((1, 8))) == -np.inf
 
 
 def test_float32_data_far_from_zero_is_exact(kind):

@@ -141,7 +141,7 @@ _LIBRARIES: dict[str, type[_Pandas | _Polars | _Arrow]] = {
 
 def _library_of(value: object) -> str | None:
     packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
-    return next((package for package in packages if package in _LIBRARIES), None)
+    return next((package for package in packages if package in (*_LIBRARIES, "narwhals")), None)
 
 
 def is_frame(value: object) -> bool:
@@ -158,7 +158,9 @@ class FrameTable(Table):
             raise ValueError("A dataframe's features are its columns. Leave out feature_axis.")
         if hasattr(type(frame), "collect"):
             raise TypeError("X is a lazy frame. Pass X.collect(), or an iterable of its batches.")
-        self._source = _LIBRARIES[str(_library_of(frame))](frame, names)
+        if (library := str(_library_of(frame))) not in _LIBRARIES:
+            raise TypeError("X is a narwhals wrapper. Pass X.to_native().")
+        self._source = _LIBRARIES[library](frame, names)
         self._own_names = found = _check_names(self._source.labels)
         self._order = None if names in (None, found) else match_names(found, names or ())
         self._has_own_names = names is None
