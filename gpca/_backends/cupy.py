@@ -30,7 +30,7 @@ class CupyEngine(Engine):
     def scope(self) -> Iterator[None]:
         # CuPy works on the thread's current device whatever `device=` says, and ignores a
         # cuSOLVER failure unless told to raise.
-        with cupy.cuda.Device(self.index), cupyx.errstate(linalg="raise"):
+        with super().scope(), cupy.cuda.Device(self.index), cupyx.errstate(linalg="raise"):
             yield
 
     def has_double(self) -> bool:

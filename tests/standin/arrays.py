@@ -76,6 +76,10 @@ class ndarray:
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
+    def __array_function__(self, function, types, args, options):
+        found = NAMESPACE.get(function.__name__)
+        return found(*args, **options) if found else NotImplemented
+
     def __dlpack_device__(self):
         return 2, self._memory.device
 
@@ -275,9 +279,15 @@ NAMESPACE = {
         lambda start, stop=None, step=1, dtype=None: _arange(start, stop, step, dtype)
     ),
     "zeros_like": lambda a, dtype=None: zeros(a.shape, dtype or a.dtype),
+    "empty_like": lambda prototype, dtype=None, *, shape=None: empty(
+        prototype.shape if shape is None else shape, dtype or prototype.dtype
+    ),
     "ones_like": lambda a, dtype=None: wrap(np.ones(a.shape, dtype or a.dtype)),
     "reshape": lambda a, newshape: _on_device(a).reshape(newshape),
     "flip": _viewing(lambda a, axis=None: np.flip(a, axis)),
+    "ndim": lambda a: a.ndim,
+    "squeeze": _viewing(lambda a, axis=None: np.squeeze(a, axis)),
+    "asnumpy": lambda a: a.get() if isinstance(a, ndarray) else np.asarray(a),
     "moveaxis": _viewing(lambda a, source, destination: np.moveaxis(a, source, destination)),
     "diagonal": _viewing(lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2)),
     "may_share_memory": lambda a, b: np.may_share_memory(a._values, b._values),

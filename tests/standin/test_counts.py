@@ -114,6 +114,17 @@ def test_sparse_blocks_add_no_blocking_reads(block_size, solver, weighted):
     assert reads[0] == reads[1]
 
 
+def test_the_dense_scores_of_very_sparse_rows_are_not_all_held_at_once(block_size):
+    pytest.importorskip("scipy")
+    rng, n = np.random.default_rng(0), 2**19
+    columns = rng.integers(0, 40, n, np.int32)
+    parts = rng.standard_normal(n) / (1 + columns), columns, np.arange(n + 1, dtype=np.int32)
+    X = cupyx.scipy.sparse.csr_matrix(tuple(map(cupy.asarray, parts)), shape=(n, 40))
+    block_size(n)
+    _, counts = counted(gpca.fit, X, 3, solver="krylov")
+    assert counts["peak"] < 8 * 16 * n  # The scores of every row on one block of 16 axes.
+
+
 def test_a_fit_of_device_data_never_waits_for_a_stream(solver):
     _, counts = counted(gpca.fit, cupy.asarray(normal(300, 200)), 3, solver=solver)
     assert counts["pauses"] == 0
