@@ -19,39 +19,40 @@ class TorchEngine(Engine):
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Switch off autocast, and inference mode, whose tensors can't be reused outside it.
+        """Switch off autocast, which belongs to the calling thread and is restored.
 
-        Both settings belong to the calling thread, and are restored.
+        Each operation runs on its tensors' device and that device's current stream, so the
+        current device needs no changing.
         """
-        with_grad = torch.is_grad_enabled()
-        with (
-            super().scope(),
-            torch.autocast(self.place.type, enabled=False),
-            torch.inference_mode(False),
-            torch.set_grad_enabled(with_grad),
-        ):
+        with super().scope(), torch.autocast(self.place.type, enabled=False):
             yield
 
     def has_double(self) -> bool:
         return bool(self.place.type != "mps")
 
     def has_true_single(self) -> bool:
-        # The setting is shared by every thread, so it is read and never changed.
-        library = torch.backends.cuda if self.on_gpu else torch.backends.mkldnn
+        # The setting is shared by every thread, so it is read and never changed. It reflects
+        # the older switches and the general one too.
+        library = torch.backends.cuda if self.place.type == "cuda" else torch.backends.mkldnn
         return not self.has_double() or library.matmul.fp32_precision in ("ieee", "none")
 
     def free_memory(self) -> int:
         if self.place.type != "cuda":
             return super().free_memory()
-        cached = torch.cuda.memory_reserved(self.place) - torch.cuda.memory_allocated(self.place)
-        return int(torch.cuda.mem_get_info(self.place)[0] + cached)
+        free, total = torch.cuda.mem_get_info(self.place)
+        allowed = total * torch.cuda.get_per_process_memory_fraction(self.place)
+        ours = min(free + torch.cuda.memory_reserved(self.place), allowed)
+        return max(0, int(ours - torch.cuda.memory_allocated(self.place)))
 
     def from_host(self, array: Any) -> Array:
-        # torch takes only writable arrays in native byte order, with no reversed axis.
-        array = np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A"])
+        # torch takes only NumPy's own dtypes, writable, in native order and with no reversed axis.
+        dtype = array.dtype.newbyteorder("=") if array.dtype.isbuiltin != 2 else np.float32
+        array = np.require(array, dtype, ["C", "W", "A"])
         if min(array.strides, default=0) < 0:
             array = array.copy()
-        return torch.from_numpy(array).to(self.place)
+        # A model keeps its copies, and autograd refuses any that inference mode made.
+        with torch.inference_mode(False):
+            return torch.from_numpy(array).to(self.place)
 
     def to_host(self, array: Array) -> Any:
         array = array.detach().cpu()
@@ -73,14 +74,23 @@ class TorchEngine(Engine):
         return bool(torch.is_grad_enabled() and getattr(like, "requires_grad", False))
 
     def overlap(self, first: Array, second: Array) -> bool:
-        storages = (x.untyped_storage() for x in (first, second) if torch.is_tensor(x))
-        addresses = [storage.data_ptr() for storage in storages if storage.nbytes()]
-        return len(addresses) > len(set(addresses))
+        if not (torch.is_tensor(first) and first.numel() and second.numel()):
+            return False
+        (start, stop), (other_start, other_stop) = _extent(first), _extent(second)
+        return start < other_stop and other_start < stop
 
     def gram(self, block: Array) -> Array:
         if self.on_gpu:
             return super().gram(block)
-        return torch.from_numpy(HOST.gram(block.numpy()))  # torch has no symmetric product.
+        shared = block.numpy(force=True)  # torch has no symmetric product, and NumPy has.
+        return torch.from_numpy(HOST.gram(HOST.cast(shared, shared.dtype)))
+
+
+def _extent(tensor: Array) -> tuple[int, int]:
+    """The first address of a tensor, and the one after its last. Strides are never negative."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = sum((size - 1) * stride for size, stride in steps)
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize
 
 
 def on_device(name: str) -> TorchEngine:
