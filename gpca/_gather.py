@@ -18,7 +18,7 @@ from gpca._backends import (
 )
 from gpca._inputs import Progress, in_batch
 from gpca._moments import Moments
-from gpca._summary import check_room
+from gpca._summary import NEGLIGIBLE_BYTES, gibibytes, square_bytes
 
 Missing = Literal["raise", "drop"]
 
@@ -48,6 +48,10 @@ class Gathered:
     ran_on: tuple[str, str]  # The backend and the device.
     fallback: str | None  # Why a worker had no GPU, for the client to warn of.
 
+    def __sizeof__(self) -> int:
+        """Dask places and spills results by their size."""
+        return 8 * (self.moments._width or 0) ** 2
+
 
 def from_dask(
     data: Any,
@@ -57,34 +61,38 @@ def from_dask(
     device: Device,
     extremes: bool,
 ) -> Gathered:
-    check_room(HOST, _dask.width_of(data, feature_axis))
-    options = (missing, feature_axis, device_name(device), extremes)
-    summarise = functools.partial(_summarise_partition, *options)
+    """Summarise each partition on its worker's device, and merge the summaries."""
+    width, device = _dask.width_of(data, feature_axis), device_name(device)
+    if square_bytes(width) > NEGLIGIBLE_BYTES:
+        _check_room(width, HOST.free_memory(), "this machine")
+
+    def summarise(partition: Any, weights: Any) -> Gathered:
+        _check_room(width, _dask.worker_memory(), "a worker")
+        engine, fallback = find_engine(device, engine_of(partition))
+        engine = for_fitting(engine)
+        moments = Moments("cpu" if fallback else device, extremes=extremes)
+        moments.update(partition, weights, missing, feature_axis)
+        moments._settled()  # Tasks that share a result must find nothing left to change in it.
+        engine.wait()  # They may also run on other streams.
+        return Gathered(moments, (engine.name, engine.device), fallback)
+
     gathered = _dask.reduce_rows(data, sample_weight, feature_axis, summarise, _merge)
     if gathered.fallback:
         warn_of_fallback(gathered.fallback)
     return gathered
 
 
-def _summarise_partition(
-    missing: Missing,
-    feature_axis: int | None,
-    device: Device,
-    extremes: bool,
-    index: int,
-    partition: Any,
-    weights: Any,
-) -> Gathered:
-    engine, fallback = find_engine(device, engine_of(partition))
-    engine = for_fitting(engine)
-    moments = Moments("cpu" if fallback else device, extremes=extremes)
-    with in_batch(index):
-        moments.update(partition, weights, missing, feature_axis)
-    moments._settled()  # Tasks that share a result must find nothing left to change in it.
-    return Gathered(moments, (engine.name, engine.device), fallback)
-
-
 def _merge(*parts: Gathered) -> Gathered:
     total = functools.reduce(operator.add, (part.moments for part in parts))
     fallen = next((part for part in parts if part.fallback), parts[0])
     return Gathered(total, fallen.ran_on, fallen.fallback)
+
+
+def _check_room(width: int, room: float, holder: str) -> None:
+    if (needed := square_bytes(width)) > room:
+        raise ValueError(
+            f"X is too wide for one pass: the covariance of {width:,} columns needs about "
+            f"{gibibytes(needed)} of memory, and {holder} has {gibibytes(room)}. Store X with "
+            "to_zarr and fit the zarr array, or fit X.compute(), with a small n_components: gpca "
+            "can then read it again, and needs no covariance."
+        )
