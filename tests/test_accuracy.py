@@ -163,6 +163,22 @@ def test_a_stream_either_meets_tol_or_warns(decades):
     assert bool(caught) == (model.info.error > 1e-5)
 
 
+@pytest.mark.parametrize("size", [1e12, 1e15, 1e17])
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize(("n", "d", "k"), [(20, 3, 2), (200, 50, 25), (20, 150, 8)])
+def test_variances_beside_a_vast_column_meet_tol_or_warn(n, d, k, center, size, solver):
+    X = normal(n, d)
+    column = X[:, 1] - X[:, 1].mean() if center else np.ones(n)
+    X[:, 1] = size * column
+    rest = np.delete(X, 1, axis=1)
+    rest -= np.outer(column, column @ rest) / (column @ column)  # What the column can't explain.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", gpca.AccuracyWarning)
+        model = gpca.fit(X, k, center=center, solver=solver)
+    error = np.abs(model.explained_variance[1:] / exact(rest).variances[: k - 1] - 1).max()
+    assert error <= 1e-5 or caught, model.info
+
+
 def test_the_warning_points_at_the_caller():
     with pytest.warns(gpca.AccuracyWarning) as caught:
         gpca.fit(normal(100, 8), tol=1e-18)
