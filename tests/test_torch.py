@@ -324,3 +324,19 @@ def test_the_backward_pass_makes_the_gradient_a_few_times_only():
             pending += [earlier for earlier, _ in step.next_functions]
     # The backward pass of each slice fills a gradient of the whole input's size.
     assert sum("Slice" in step.name() for step in steps) <= 2
+
+
+@pytest.mark.parametrize(("fraction", "room"), [(1.0, 50), (0.4, 30), (0.05, 0), (None, 30)])
+def test_free_gpu_memory_counts_torch_s_cache_and_its_limit(monkeypatch, fraction, room):
+    from gpca._backends.torch import on_device
+
+    def limit(device):
+        if fraction is None:
+            raise RuntimeError("This allocator has no such setting.")
+        return fraction
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (30, 100))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 30)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 10)
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", limit)
+    assert on_device("cuda:0").free_memory() == room

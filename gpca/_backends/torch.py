@@ -40,9 +40,12 @@ class TorchEngine(Engine):
         if self.place.type != "cuda":
             return super().free_memory()
         free, total = torch.cuda.mem_get_info(self.place)
-        allowed = total * torch.cuda.get_per_process_memory_fraction(self.place)
-        ours = min(free + torch.cuda.memory_reserved(self.place), allowed)
-        return max(0, int(ours - torch.cuda.memory_allocated(self.place)))
+        try:
+            allowed = total * torch.cuda.get_per_process_memory_fraction(self.place)
+            ours = min(free + torch.cuda.memory_reserved(self.place), allowed)
+            return max(0, int(ours - torch.cuda.memory_allocated(self.place)))
+        except RuntimeError:  # An allocator that was plugged in keeps no statistics.
+            return int(free)
 
     def from_host(self, array: Any) -> Array:
         # torch takes only NumPy's own dtypes, writable, in native order and with no reversed axis.
