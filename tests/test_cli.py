@@ -190,6 +190,13 @@ def test_late_fractions_and_quotes_are_read_as_written():
     assert rows_of("scores.csv")[-1][0] == 'y, "z"'
 
 
+def test_a_padded_title_is_told_from_a_trailing_separator():
+    for text, names in [("T,\n,\na,b\n1,2\n3,5\n", ("a", "b")), ("a,\n1,\n3,\n", ("a",))]:
+        write(text)
+        model = fitted("data.csv")
+        assert (model.n_samples, model.feature_names) == (2, names)
+
+
 def test_a_total_row_gets_a_warning():
     write(CLEAN + "Total,11.75,6430.5,13\n")
     assert "Row 6 is labelled 'Total'" in succeed("fit data.csv").stderr

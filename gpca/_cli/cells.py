@@ -1,6 +1,5 @@
 """Cells to numbers. CSV cells arrive as text, so no guess at a type rounds or rewrites them."""
 
-import contextlib
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -43,9 +42,8 @@ class Notation:
         """The column's numbers, with NaN for every cell that doesn't hold one."""
         if not is_text(column.type):
             return _to_numpy(column.cast(pa.float64(), safe=False))
-        if self == Notation():
-            with contextlib.suppress(pa.ArrowInvalid):
-                return _to_numpy(column.cast(pa.float64()))
+        if self == Notation() and (values := plain_numbers(column)) is not None:
+            return values
         mark = f"[{_SPACES if self.thousands == ' ' else self.thousands}]"
         whole = rf"([0-9]+|[0-9]{{1,3}}({mark}[0-9]{{3}})+)" if self.thousands else "[0-9]+"
         digits = f"({whole}([{self.decimal}][0-9]*)?|[{self.decimal}][0-9]+)"
@@ -55,6 +53,14 @@ class Notation:
         if self.thousands:
             text = pc.replace_substring_regex(text, mark, "")
         return _to_numpy(pc.replace_substring(text, self.decimal, ".").cast(pa.float64()))
+
+
+def plain_numbers(column: Any) -> NDArray[np.float64] | None:
+    """The numbers of a text column, or None unless every filled cell is one."""
+    try:
+        return _to_numpy(column.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
 
 
 def is_text(kind: Any) -> bool:

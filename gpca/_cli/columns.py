@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gpca._cli import cells
@@ -61,6 +62,8 @@ def _why_not(column: Any, typed: bool) -> str | None:
         return None
     if not cells.is_text(column.type):
         return EMPTY if pa.types.is_null(column.type) else "not numbers"
+    if not typed and _has_only_numbers_and_a_fraction(column):
+        return None
     numbers, filled = count_numbers(column)
     if not holds_numbers(numbers, filled):
         return TEXT if filled else EMPTY
@@ -68,6 +71,12 @@ def _why_not(column: Any, typed: bool) -> str | None:
         return "stored as text"
     is_digits = cells.matching(column, "^[0-9]+$").sum() == filled
     return "zero-padded ids" if is_digits and cells.matching(column, "^0[0-9]").any() else None
+
+
+def _has_only_numbers_and_a_fraction(column: Any) -> bool:
+    """The usual case, without the patterns, whose compiling takes seconds in a wide table."""
+    values = cells.plain_numbers(column)
+    return values is not None and bool(np.any(np.floor(values) < values))
 
 
 def _is_index(names: Sequence[str], place: int) -> bool:

@@ -12,8 +12,7 @@ import pyarrow as pa
 # The library's advice names Python arguments.
 _AS_FLAGS = {
     r"^In batch \d+: ": "",
-    r"\bX has\b": "The data has",
-    r"\bX holds\b": "The data holds",
+    r"^X (has|holds|is)\b": r"The data \1",
     r"\bat batch (\d+),": r"at file \1 (counting from 0),",
     r",? with solver='auto'": "",
     r"\bn_components=": "-k ",

@@ -32,7 +32,7 @@ def of_source(source: Source) -> str:
         lines.append(f"Dropped {counted(tally.dropped, 'row')} with a missing value.")
     if tally.empty:
         lines.append(f"Skipped {counted(tally.empty, 'empty row')}.")
-    if not source.has_header:
+    if source.header_in_doubt:
         lines.append("The first line was read as data. If it holds the names, pass --header.")
     return "\n".join(map(_wrapped, lines))
 

@@ -94,10 +94,12 @@ def _read_csv(database: Any, arguments: str, path: Path, dialect: Dialect) -> An
         return _without_blank_lines(database, arguments, path)
     if dialect.skip is not None:
         return table
-    if len(others) > 1 and all(map(is_unnamed, others)) and not is_unnamed(first):
+    if others and all(map(is_unnamed, others)) and not (is_unnamed(first) or dialect.header):
         # A spreadsheet pads a title, and the empty rows below it, to the width of the table.
         gap = itertools.takewhile(lambda row: not any(row), table.limit(_TITLE_LINES).fetchall())
-        return database.sql(f"FROM read_csv({arguments}, skip = {1 + len(list(gap))})")
+        lines = 1 + len(list(gap))
+        if lines > 1 or len(others) > 1:  # "a," alone is one name and a trailing separator.
+            return database.sql(f"FROM read_csv({arguments}, skip = {lines})")
     if dialect.header or all(map(is_unnamed, table.columns)):
         [(skipped,)] = database.sql(f"SELECT SkipRows FROM sniff_csv({arguments})").fetchall()
         if skipped and (not dialect.header or skipped > _TITLE_LINES):

@@ -17,6 +17,7 @@ from gpca._cli.source import Chunk
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 _ROW_GROUP_BYTES = 2**25
+_NOT_IN_CSV = (pa.types.is_nested, pa.types.is_binary, pa.types.is_interval, pa.types.is_null)
 
 
 def write(
@@ -104,8 +105,9 @@ def _write_csv(path: Path, batches: Iterable[Any], separator: str) -> None:
 
 def _inert(column: Any) -> Any:
     """The column, with an apostrophe before any text that a spreadsheet would run as a formula."""
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-        column = pa.array([None if cell is None else str(cell) for cell in column.to_pylist()])
+    if any(test(column.type) for test in _NOT_IN_CSV):
+        texts = [None if cell is None else str(cell) for cell in column.to_pylist()]
+        column = pa.array(texts, pa.string())
     elif isinstance(column.type, pa.BaseExtensionType) or pa.types.is_dictionary(column.type):
         column = column.cast(pa.string())
     if not cells.is_text(column.type):

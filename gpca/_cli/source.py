@@ -30,7 +30,7 @@ class Tally:
 class Source(ABC):
     columns: Columns
     tally: Tally
-    has_header = True
+    header_in_doubt = False
 
     def chunks(self) -> Iterator[Chunk]:
         """A pass over the rows, in order, with a progress bar if someone is watching."""

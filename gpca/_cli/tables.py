@@ -44,8 +44,9 @@ class Tables(Source):
         self._opened: Iterator[tuple[Path, int, Any]] | None = itertools.chain([first], rest)
         self._first, _, sample = first
         self._schema, names = sample.schema, sample.schema.names
-        self.has_header = not all(map(scan.is_unnamed, names))
-        if dialect.header is False and not self.has_header and not set(required) <= set(names):
+        unnamed = all(map(scan.is_unnamed, names))
+        self.header_in_doubt = unnamed and dialect.header is None
+        if dialect.header is False and unnamed and not set(required) <= set(names):
             required = ()  # There are no names to match, so the order decides.
         if required and choice.columns:
             raise Refusal("This model names its features, so leave out --columns.")
@@ -124,7 +125,7 @@ class Tables(Source):
         if list(self.columns.aside.values()) == [columns.TEXT]:
             advice = (
                 f"It was read as the one column {quoted(self._schema.names[0])}. Pass "
-                f"--separator, such as ' ' for a space. {_SKIP_ADVICE}"
+                f"--separator, such as ' ' for a space, or close any open quote. {_SKIP_ADVICE}"
             )
         else:
             advice = f"Its columns are {listing(self._schema.names)}. {_SKIP_ADVICE}"
