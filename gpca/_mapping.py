@@ -123,23 +123,22 @@ def _map_table(function: Function, table: Table, device: Device, out: Any) -> Ar
         step = min(rows.step(least), engine.block_rows(width, least, home))
         if target is None:
             with home.scope():
-                if table.n_rows and (table.n_rows <= step or home.must_concatenate(table.array)):
-                    return _concatenate(rows, apply, step, dtype)
+                if table.n_rows and (table.n_rows <= step or home.needs_whole(table.array)):
+                    return _map_whole(rows, apply, dtype)
                 out = home.empty(*table.shape_with(width), dtype=getattr(home.xp, dtype))
             target = ArrayTable(out, table.feature_axis)
         _fill(target, rows, apply, step)
     return out
 
 
-def _concatenate(rows: Rows, apply: Callable[[Array], Array], step: int, dtype: str) -> Array:
+def _map_whole(rows: Rows, apply: Callable[[Array], Array], dtype: str) -> Array:
     table, xp = rows.table, rows.table.home.xp
 
     def collect(blocks: Iterator[Block]) -> list[Array]:
         with rows.engine.scope():
             return [_deliver(apply(block.data), rows.engine, table.home, dtype) for block in blocks]
 
-    parts = [part for run in rows.scan(collect, step) for part in run]
-    whole = parts[0] if len(parts) == 1 else xp.concat(parts)
+    ((whole,),) = rows.scan(collect, table.n_rows)
     if table.row_shape == (table.n_rows,) and table.feature_axis == 1:
         return whole
     return xp.moveaxis(xp.reshape(whole, (*table.row_shape, -1)), -1, table.feature_axis)

@@ -100,6 +100,7 @@ class Moments:
             if not rows.count:
                 return self
             self._add(rows)
+            engine.wait()  # The sums may next be read on another stream.
         self._engine, self._width, self._names = engine, table.width, self._names or table.names
         return self
 
@@ -149,6 +150,7 @@ class Moments:
         engine = self._engine_for((mine or theirs).engine)
         with engine.scope():
             total._summary = mine.on(engine) + theirs if mine else theirs.on(engine)
+            engine.wait()
         total._width, total._names = other._width, self._names or other._names
         total._extremes = total._summary.extremes is not None
         return total
@@ -259,6 +261,7 @@ class Moments:
             with self._engine.scope():
                 rows = Rows(ArrayTable(self._engine.xp.concat(self._waiting)), self._engine)
                 self._summary = self._with(rows, self._waiting_epsilon)
+                self._engine.wait()
             self._waiting, self._waiting_rows, self._waiting_epsilon = [], 0, 1.0
         return self._summary
 

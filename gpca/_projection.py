@@ -21,6 +21,9 @@ class Affine:
     needs_double: bool = False  # Whether float32 would lose the result in cancellation.
     _copies: dict[tuple[Engine, bool], "_Copy"] = field(default_factory=dict, repr=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_copies": {}}  # A Dask worker makes its own.
+
     @property
     def widths(self) -> tuple[int, int]:
         return len(self.first), (self.first if self.second is None else self.second).shape[1]

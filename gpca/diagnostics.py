@@ -201,7 +201,8 @@ class _LeftOut:
         def of_block(block: Array) -> Array:
             # The formula is of first order, and fails for a row that sets an axis by itself.
             leverage = 1 / self._n + hotelling(block) / (self._n - 1)
-            return residual(block) / (1 - engine.xp.clip(leverage, None, _MOST_LEVERAGE)) ** 2
+            most = engine.xp.ones_like(leverage) * _MOST_LEVERAGE  # `clip` would wait for a GPU.
+            return residual(block) / (1 - engine.xp.minimum(leverage, most)) ** 2
 
         return of_block
 

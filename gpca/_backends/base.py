@@ -111,8 +111,8 @@ class Engine:
         """The array without its autograd history."""
         return array
 
-    def must_concatenate(self, like: Array) -> bool:
-        """Whether a result computed from `like` can't be written into place a block at a time."""
+    def needs_whole(self, like: Array) -> bool:
+        """Whether a result computed from `like` must be made in one piece."""
         return not self.can_write(self.empty(1, dtype=self.xp.float32))
 
     def overlap(self, first: Array, second: Array) -> bool:

@@ -72,8 +72,8 @@ class TorchEngine(Engine):
     def detach(self, array: Array) -> Array:
         return array.detach()
 
-    def must_concatenate(self, like: Array) -> bool:
-        # The backward pass of each write in place would copy the whole gradient.
+    def needs_whole(self, like: Array) -> bool:
+        # The backward pass of each block would copy the whole gradient.
         return bool(torch.is_grad_enabled() and getattr(like, "requires_grad", False))
 
     def overlap(self, first: Array, second: Array) -> bool:

@@ -84,7 +84,9 @@ class Rows:
     ) -> list[Result]:
         """Run `task` on runs of blocks that cover the rows. One run holds `scratch` bytes."""
         table = self._source
-        reads = spans(table.n_rows, _aligned(step, table.row_grain))
+        reads = spans(
+            table.n_rows, step if step >= table.n_rows else _aligned(step, table.row_grain)
+        )
         return self._pass(task, functools.partial(self._row_blocks, step), reads, scratch, "rows")
 
     def scan_columns(

@@ -1,6 +1,7 @@
 """For a few components of large or sparse data: never form a matrix, only multiply by it."""
 
 import functools
+import math
 
 from gpca._backends import Array
 from gpca._inputs import Rows
@@ -70,19 +71,24 @@ class _Krylov:
     def deflate(self, spectrum: Spectrum, verdict: Verdict) -> tuple[Spectrum, Verdict]:
         """Lock the large axes, and search again where their rounding doesn't reach."""
         engine, xp, count = self._problem.engine, self._problem.engine.xp, spectrum.values.shape[0]
-        cut = 0
+        cut, doubt = 0, math.inf
         for _ in range(_DEFLATIONS):
-            values, errors, top = spectrum.values, spectrum.errors, float(spectrum.values[cut])
-            if verdict.settled or self.stalled or not top > 1000 * float(errors[cut]):
+            if verdict.settled or self.stalled:
                 break
-            if (cut := int(xp.sum(xp.astype(values >= _RANGE * top, xp.int64)))) == count:
+            values, errors = spectrum.values, spectrum.errors
+            top, last_doubt, doubt = float(values[cut]), doubt, float(errors[cut])
+            if top > 1000 * doubt:
+                cut, doubt = int(xp.sum(xp.astype(values >= _RANGE * top, xp.int64))), math.inf
+            if cut in (0, count) or doubt > last_doubt / 2:
                 break
             head = spectrum.axes[:cut, :]
-            tail = self._find(count - cut, max(float(values[cut]), 1e-16 * top), head)
+            tail = self._find(count - cut, float(xp.abs(values[cut]) + errors[cut]), head)
             joined = Spectrum(values, xp.concat([head, tail.axes]), errors)
             spectrum = refine(engine, joined, cut, self._operator)
-            unconverged = xp.concat([engine.zeros(cut), tail.errors])
-            spectrum = Spectrum(spectrum.values, spectrum.axes, spectrum.errors + unconverged)
+            # What leaked from the locked axes also steered the search, by about as much.
+            leak = xp.abs(xp.sum(tail.values - spectrum.values[cut:]))
+            errors = spectrum.errors + xp.concat([engine.zeros(cut), tail.errors + 2 * leak])
+            spectrum = Spectrum(spectrum.values, spectrum.axes, errors)
             verdict = self._judge(spectrum)
         return spectrum, verdict
 
