@@ -40,7 +40,7 @@ def summarise(
         return _Pass(rows, shift, quiet, full, single, extremes, thin).run()
 
     if thin:
-        shift = far_part(rows.engine, guess, variance, 3)
+        shift = far_part(rows.engine, guess, variance, 3 if full else 100)
     else:
         shift = guess if always_shift or not _is_small(rows.engine, guess, variance) else None
     summary = run(shift, single and not thin) or run(guess, False)

@@ -4,7 +4,7 @@ A library's subclass may replace any of these with a faster equivalent. None kno
 """
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias, TypeVar
 
 import array_api_compat
@@ -128,6 +128,10 @@ class Engine:
     ) -> list[Result]:
         """Run `task` on consecutive runs of the items. One run holds `scratch` bytes."""
         return [task(items)]
+
+    def between_passes(self) -> AbstractContextManager[Any]:
+        """A context for many calls of `spread` with only short steps between them."""
+        return nullcontext()
 
     def cast(self, block: Array, dtype: Any) -> Array:
         return self.xp.astype(block, dtype, copy=False)

@@ -1,6 +1,7 @@
 """NumPy, on the host."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import array_api_compat.numpy
@@ -46,6 +47,10 @@ class NumpyEngine(Engine):
 
         return threads.spread(scoped, items, scratch)
 
+    def between_passes(self) -> AbstractContextManager[Any]:
+        # Once woken, BLAS's threads spin for a while, and would take cores from the next pass.
+        return threads.taken_from_blas()
+
     def cast(self, block: Array, dtype: Any) -> Array:
         # NumPy hands a product to BLAS only if one axis has unit stride and neither is reversed.
         if block.itemsize in block.strides and min(block.strides) > 0 and block.flags.aligned:
@@ -53,7 +58,12 @@ class NumpyEngine(Engine):
         return block.astype(dtype)
 
     def transposed(self, matrix: Array) -> Array:
-        return np.ascontiguousarray(matrix.T)  # SciPy would copy it for each sparse product.
+        # A sparse product reads its rows at random, so each should start on a cache line.
+        buffer = np.empty(matrix.nbytes + 64, np.uint8)
+        start = -buffer.ctypes.data % 64
+        aligned = buffer[start : start + matrix.nbytes].view(matrix.dtype).reshape(matrix.T.shape)
+        aligned[...] = matrix.T
+        return aligned
 
     def subtract(self, block: Array, row: Array) -> Array:
         if block.dtype == row.dtype:

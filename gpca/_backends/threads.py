@@ -1,9 +1,10 @@
 """Threads over blocks, for the products that BLAS spreads badly and the steps it doesn't do."""
 
+import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,7 +13,8 @@ from gpca._backends.base import Item, Result
 _SCRATCH_LIMIT = 96 * 2**20
 
 # BLAS has one thread count for the whole process, so only one caller at a time may change it.
-_blas_held = threading.Lock()
+_blas_lock = threading.Lock()
+_holder = threading.local()
 
 
 @functools.cache
@@ -24,21 +26,37 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _allowed() -> int:
+    libraries = _blas().lib_controllers if _blas() else []
+    return min((library.num_threads for library in libraries), default=1)
+
+
+@contextlib.contextmanager
+def taken_from_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, and say how many this caller may use in its place."""
+    if taken := getattr(_holder, "taken", 0):
+        yield taken
+    elif not _blas() or not _blas_lock.acquire(blocking=False):
+        yield 1
+    else:
+        try:
+            _holder.taken = _allowed()
+            with _blas().limit(limits=1):
+                yield _holder.taken
+        finally:
+            _holder.taken = 0
+            _blas_lock.release()
+
+
 def spread(
     task: Callable[[Iterable[Item]], Result], items: Sequence[Item], scratch: int
 ) -> list[Result]:
     """Give each BLAS thread one run of items. The split is fixed, so results repeat exactly."""
-    if len(items) < 4 or not _blas() or not _blas_held.acquire(blocking=False):
+    most = min(len(items), _SCRATCH_LIMIT // max(1, scratch))
+    if len(items) < 4 or most < 2 or 2 * most <= _allowed():  # BLAS's own threads will do better.
         return [task(items)]
-    try:
-        allowed = min(library.num_threads for library in _blas().lib_controllers)
-        count = min(allowed, len(items), _SCRATCH_LIMIT // max(1, scratch))
-        if 2 * count <= allowed or count < 2:  # BLAS's own threads will do better.
-            return [task(items)]
-        with _blas().limit(limits=1):
-            return _run(task, items, count)
-    finally:
-        _blas_held.release()
+    with taken_from_blas() as allowed:
+        return _run(task, items, min(most, allowed)) if allowed > 1 else [task(items)]
 
 
 def _run(

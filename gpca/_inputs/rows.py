@@ -84,9 +84,10 @@ class Rows:
     ) -> list[Result]:
         """Run `task` on runs of blocks that cover the rows. One run holds `scratch` bytes."""
         table = self._source
-        reads = spans(
-            table.n_rows, step if step >= table.n_rows else _aligned(step, table.row_grain)
-        )
+        if step < table.n_rows and table.row_grain == 1:  # An even number of equal blocks.
+            step = math.ceil(table.n_rows / (2 * math.ceil(table.n_rows / step / 2)))
+        whole = step >= table.n_rows
+        reads = spans(table.n_rows, step if whole else _aligned(step, table.row_grain))
         return self._pass(task, functools.partial(self._row_blocks, step), reads, scratch, "rows")
 
     def scan_columns(

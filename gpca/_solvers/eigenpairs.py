@@ -4,10 +4,11 @@ It sees only a function that multiplies, and runs until its residuals say that i
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gpca._backends import Array, Engine
+from gpca._inputs import spans
 from gpca._solvers.estimate import EIGH_ROUNDING, Spectrum
 
 BLOCK = 16
@@ -48,6 +49,22 @@ def leading(
         if not converged or not search.may_miss_copies(aim):
             return search.spectrum(), converged
         block, budget = count + 1, budget - search.spent
+
+
+def _sweep(engine: Engine, block: Array, basis: Array) -> Array:
+    """Take from the block, in place, its part along the basis, and return those coordinates."""
+    pieces = spans(block.shape[1], engine.block_rows(basis.shape[0], 4096, engine))
+
+    def measure(run: Iterable[slice]) -> Array:
+        return sum(basis[:, piece] @ block[:, piece].T for piece in run)
+
+    def remove(run: Iterable[slice]) -> None:
+        for piece in run:
+            block[:, piece] -= overlap @ basis[:, piece]
+
+    overlap = sum(engine.spread(measure, pieces, 0)).T
+    engine.spread(remove, pieces, 0)
+    return overlap
 
 
 class _Search:
@@ -124,29 +141,40 @@ class _Search:
     def _extend(self, apply: Callable[[Array], Array]) -> None:
         xp, start, stop = self.engine.xp, self.done, self.used
         image = xp.astype(apply(self._basis(start, stop)), self.dtype, copy=False)
-        known = self.rows[: self.fixed + stop, :]
-        overlap = (known @ image.T).T
-        image -= overlap @ known
-        self.matrix[start:stop, :stop] = xp.astype(overlap[:, self.fixed :], xp.float64)
+        # Nearly all of the image lies along the last two blocks. With that gone, one sweep of the
+        # whole basis is enough.
+        for first in (max(0, start - self.block), -self.fixed):
+            overlap = _sweep(self.engine, image, self._basis(first, stop))
+            kept = overlap[:, max(0, -first) :]
+            self.matrix[start:stop, max(0, first) : stop] += xp.astype(kept, xp.float64)
         self.done, self.spent = stop, self.spent + stop - start
         if width := min(self.block, self.room - stop):
-            self._append(image if width == stop - start else self._random(width))
+            if width == stop - start:
+                self._append(image, xp.sum(xp.astype(overlap, xp.float64) ** 2, axis=1))
+            else:
+                self._append(self._random(width))
             coupling = image @ self._basis(stop, self.used).T
             self.matrix[start:stop, stop : self.used] = xp.astype(coupling, xp.float64)
 
-    def _append(self, block: Array) -> None:
-        """Add rows that span the block and are orthonormal to all before, whatever its rank."""
+    def _append(self, block: Array, swept: Array | None = None) -> None:
+        """Add rows that span the block and are orthonormal to all before, whatever its rank.
+
+        `swept` is the squared length that a sweep of the basis has just taken from each row.
+        """
         engine, xp = self.engine, self.engine.xp
         known, epsilon = self.rows[: self.fixed + self.used, :], xp.finfo(self.dtype).eps
+        clear = False  # Whether the block is still orthogonal to the basis.
         for attempt in range(12):
-            if attempt:
-                block = block - (known @ block.T).T @ known
+            if attempt and not clear and known.shape[0]:
+                _sweep(engine, block, known)
             gram = xp.astype(block @ block.T, xp.float64)
             lengths = xp.sqrt(xp.linalg.diagonal(gram))
             sound = lengths > xp.finfo(self.dtype).smallest_normal ** 0.4
             factors = xp.astype(sound, xp.float64) / xp.where(sound, lengths, xp.ones_like(lengths))
             values, vectors = engine.eigh(gram * factors * factors[:, None])
             weakest = float(values[-1])
+            clear = not attempt and weakest > 0.01 and swept is not None
+            clear = clear and bool(xp.all(swept < lengths**2))
             # The inverse square root of the Gram matrix, bounded where that is singular.
             mix = vectors * factors / xp.sqrt(xp.abs(values) + epsilon)[:, None]
             block = xp.astype(mix, self.dtype) @ block

@@ -56,7 +56,7 @@ class Covariance:
         count, width = axes.shape
         step = rows.step(min(max(_THIN_ROWS, 4 * count), max(count, 2**23 // width)))
         if rows.is_sparse:  # Each block costs a dense result, so it must hold enough to repay that.
-            step = max(step, int(32 / max(rows.table.density, 1e-9)))
+            step = max(4 * step, int(32 / max(rows.table.density, 1e-9)))
             step = min(step, max(engine.block_rows(count, 1, engine), 2**21 // count))
         image, sums, *inner = rows.total(terms, step, 12 * count * width)
         image -= sums[:, None] * self._drift
