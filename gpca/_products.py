@@ -49,7 +49,7 @@ class Products:
             sparse.add_gram(self.squares, block)
             return
         squares = self._multiply(block)
-        self.squares += squares
+        engine.accumulate(self.squares, squares)
         if self.single:
             self._blocks += 1
             self._peak = xp.maximum(self._peak, diagonal_of(engine, squares))

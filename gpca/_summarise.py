@@ -123,8 +123,9 @@ class _Pass:
         runs = rows.scan(accumulate, step, int(scratch))
         products = merged([run[0] for run in runs])
         motion = sum(run[1] for run in runs)
-        varies = ~self.quiet | (products.sums != 0) | (products.diagonal > 0)
+        varies = ~self.quiet
         if watched.shape[0]:  # Squares can underflow, and sums can cancel.
+            varies |= (products.sums != 0) | (products.diagonal > 0)
             places = xp.cumulative_sum(xp.astype(self.quiet, xp.int64)) - 1
             varies |= xp.take(motion, xp.maximum(places, xp.zeros_like(places))) > 0
         if (rounding := self._check(products, varies)) is None:

@@ -58,6 +58,9 @@ class Engine:
         """Whether the device has float64 arrays that can be written to."""
         return self.has_double() and self.can_write(self.zeros(1))
 
+    def tuned_for_fitting(self) -> "Engine":
+        return self
+
     def has_true_single(self) -> bool:
         """Whether float32 products keep all 24 bits at present."""
         return True
@@ -143,6 +146,14 @@ class Engine:
     def subtract(self, block: Array, row: Array) -> Array:
         """`block - row` in the row's dtype."""
         return self.cast(block, row.dtype) - row
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        return left @ right
+
+    def accumulate(self, total: Array, term: Array) -> Array:
+        """`total += term`."""
+        total += term
+        return total
 
     def gram(self, block: Array) -> Array:
         """`block.T @ block`."""

@@ -27,6 +27,9 @@ class NumpyEngine(Engine):
         h5py_mode = getattr(getattr(array, "file", None), "mode", None)
         return h5py_mode != "r" and not getattr(array, "read_only", False)  # The second is zarr's.
 
+    def zeros(self, *shape: int, dtype: Any = None) -> Array:
+        return np.zeros(shape, dtype)
+
     def from_host(self, array: Any) -> Array:
         return array
 
@@ -90,6 +93,10 @@ class NumpyEngine(Engine):
 
     def column_range(self, block: Array) -> tuple[Array, Array]:
         return block.min(axis=0), block.max(axis=0)
+
+    def eigh(self, matrix: Array) -> tuple[Array, Array]:
+        values, vectors = np.linalg.eigh(matrix)
+        return values[::-1], np.ascontiguousarray(vectors.T[::-1])
 
 
 HOST = NumpyEngine()

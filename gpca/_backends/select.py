@@ -115,7 +115,7 @@ def find_engine(device: Device, home: Engine, work: float = math.inf) -> tuple[E
 def for_fitting(engine: Engine) -> Engine:
     """The engine itself if it has writable float64 arrays, and otherwise the nearest that has."""
     if engine.can_fit():
-        return engine
+        return engine.tuned_for_fitting()
     if engine.device.startswith("cuda"):  # Such as JAX, whose arrays CuPy reads in place.
         return choose_engine(engine.device, HOST)
     return HOST

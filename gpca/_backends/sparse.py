@@ -58,10 +58,10 @@ def scale_rows(block: Array, factors: Array) -> Array:
     return _with_values(block, block.data * factors[_cupy().entry_rows(block)])
 
 
-def weighted_sums(weights: Array, block: Array) -> Array:
-    """`weights.T @ block`, for a column of weights or for several."""
+def weighted_sums(engine: Engine, weights: Array, block: Array) -> Array:
+    """`weights.T @ block`."""
     if not is_sparse(block):
-        return weights @ block if weights.ndim == 1 else weights.T @ block
+        return engine.multiply(weights.T, block)
     parts = block.data, block.indices, block.indptr
     return (_around(library_of(block).csc_matrix, *parts, block.shape[::-1]) @ weights).T
 
@@ -70,7 +70,7 @@ def column_sums(engine: Engine, block: Array, weights: Array | None = None) -> A
     if not is_sparse(block):
         return engine.column_sums(block, weights)
     ones = engine.zeros(block.shape[0], dtype=block.dtype) + 1
-    return weighted_sums(ones if weights is None else weights, block)
+    return weighted_sums(engine, ones if weights is None else weights, block)
 
 
 def column_squares(engine: Engine, block: Array) -> Array:

@@ -118,7 +118,7 @@ class Rows:
                     sums = [xp.astype(term, xp.float64, copy=False) for term in part]
                     continue
                 for index, term in enumerate(part):
-                    sums[index] += term
+                    self.engine.accumulate(sums[index], term)
             return tuple(sums)
 
         scan = self.scan_columns if columns else self.scan

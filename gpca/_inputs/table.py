@@ -9,6 +9,7 @@ from gpca._backends import HOST, Array, Engine
 
 Names: TypeAlias = tuple[str | int, ...]
 
+_REAL = re.compile(r"bool|u?int(8|16|32|64)|b?float(16|32|64)|float8_\w+")
 ALL = slice(None)
 READ_LIMIT = 2**23  # The most numbers that a read takes in order to stay aligned.
 
@@ -75,8 +76,8 @@ def spans(size: int, step: int) -> list[slice]:
 
 def real_dtype(dtype: Any, what: str = "X") -> str:
     """The name of any library's dtype, if it is one of real numbers."""
-    name = str(getattr(dtype, "name", dtype)).rpartition(".")[2]
-    if re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)|float8_\w+", name):
+    name = str(getattr(dtype, "name", None) or dtype).rpartition(".")[2]
+    if _REAL.fullmatch(name):
         return name
     if "complex" in name:
         cause, remedy = "complex numbers", "Pass the real and imaginary parts as separate columns"

@@ -36,6 +36,8 @@ class Shape:
 
 def choose(shape: Shape, solver: str, free: float) -> list[str]:
     """The solver to run, and then the direct one to move to if Krylov stalls."""
+    if solver == "auto" and shape.d <= min(shape.n, 32):
+        return ["covariance"]
     candidates = SOLVERS if solver == "auto" else (solver,)
     fitting = [name for name in candidates if memory(name, shape) <= free]
     if not fitting:

@@ -87,9 +87,9 @@ def judge(problem: Problem, spectrum: Spectrum, floor: Array | None = None) -> V
     checked = rank if isinstance(problem.request.count, str) else min(count, rank)
     error = _worst_error(engine, spectrum, checked) if checked else 0.0
     settled = error <= problem.request.tol / 2
-    if settled and count < rank:  # Whether the last axis is null may hang on the later ones.
-        sure = after_last(engine, (values - errors > floors)[:size])
-        settled = sure >= count or bool(values[count - 1] > floors[count - 1])
+    if settled and count < rank and bool(values[count - 1] <= floors[count - 1]):
+        # Whether the last axis is null hangs on the later ones, so one must be sure.
+        settled = after_last(engine, (values - errors > floors)[:size]) >= count
     return Verdict(count, rank, error, settled)
 
 
@@ -123,7 +123,5 @@ def _hides_variance(problem: Problem, spectrum: Spectrum) -> bool:
 
 def after_last(engine: Engine, flags: Array) -> int:
     """One more than the place of the last true flag; 0 if there is none."""
-    if not flags.shape[0]:
-        return 0
-    xp = engine.xp
-    return int(xp.max((engine.arange(flags.shape[0]) + 1) * xp.astype(flags, xp.int64)))
+    places = engine.xp.nonzero(flags)[0]
+    return int(places[-1]) + 1 if places.shape[0] else 0

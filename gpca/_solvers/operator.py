@@ -47,10 +47,10 @@ class Covariance:
 
         def terms(block: Block) -> tuple[Array, ...]:
             data = sparse.shifted(engine, block.data, self._shift, dtype)
-            scores = data @ directions
+            scores = engine.multiply(data, directions)
             scores -= bias
             weighted = scores if block.weights is None else scores * block.weights[:, None]
-            found = sparse.weighted_sums(weighted, data), engine.column_sums(weighted)
+            found = sparse.weighted_sums(engine, weighted, data), engine.column_sums(weighted)
             return (*found, weighted.T @ scores) if with_inner else found
 
         count, width = axes.shape
