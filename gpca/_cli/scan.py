@@ -57,6 +57,8 @@ def batches(path: Path, dialect: Dialect) -> Generator[Any, None, None]:
                 table = database.sql(f"FROM read_parquet({source}, hive_partitioning = false)")
             else:
                 table = _read_csv(database, f"{source}, {_csv_options(dialect)}", path, dialect)
+                # DuckDB keeps the buffers that it has read until it reaches its limit.
+                database.execute(f"SET memory_limit = '{128 + len(table.columns) // 2}MB'")
             rows = max(256, min(2**16, _BATCH_CELLS // len(table.columns)))
             # DuckDB 1.4 has only the older name.
             name = "to_arrow_reader" if hasattr(table, "to_arrow_reader") else "fetch_arrow_reader"

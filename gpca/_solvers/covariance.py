@@ -19,10 +19,12 @@ from gpca._summary import Summary
 def solve(rows: Rows, request: Request) -> Solution:
     """Try float32 products, then float64, then measure the doubtful axes on the data."""
     width = rows.table.width
-    small = rows.count * width < 2**16
+    # Leaving a small mean in saves a copy, but costs precision that late components need.
+    late = isinstance(request.count, int) and 8 * request.count > width
+    shift = late or rows.count * width < 2**16
     for single in request.precisions(rows, rows.count * width**2 * (width >= 16)):
         summary = summarise(
-            rows, full=True, single=single, extremes=request.needs_extremes, always_shift=small
+            rows, full=True, single=single, extremes=request.needs_extremes, always_shift=shift
         )
         problem = Problem(summary, request, rows.table.names, rereadable=True)
         spectrum, verdict = _decompose(problem)

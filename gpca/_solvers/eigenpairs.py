@@ -56,13 +56,13 @@ def _sweep(engine: Engine, block: Array, basis: Array) -> Array:
     pieces = spans(block.shape[1], engine.block_rows(basis.shape[0], 4096, engine))
 
     def measure(run: Iterable[slice]) -> Array:
-        return sum(basis[:, piece] @ block[:, piece].T for piece in run)
+        return sum((basis[:, piece] @ block[:, piece].T).T for piece in run)
 
     def remove(run: Iterable[slice]) -> None:
         for piece in run:
             block[:, piece] -= overlap @ basis[:, piece]
 
-    overlap = sum(engine.spread(measure, pieces, 0)).T
+    overlap: Array = sum(engine.spread(measure, pieces, 0))
     engine.spread(remove, pieces, 0)
     return overlap
 

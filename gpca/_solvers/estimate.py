@@ -10,6 +10,7 @@ from gpca._products import DOUBLE
 from gpca._solvers.problem import Problem
 
 EIGH_ROUNDING = 8 * DOUBLE  # Times the largest eigenvalue.
+_MARGIN = 0.75
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def judge(problem: Problem, spectrum: Spectrum, floor: Array | None = None) -> V
     # A named rule reads every variance, so all of them must be right.
     checked = rank if isinstance(problem.request.count, str) else min(count, rank)
     error = _worst_error(engine, spectrum, checked) if checked else 0.0
-    settled = error <= problem.request.tol / 2
+    settled = error <= _MARGIN * problem.request.tol
     if settled and count < rank and bool(values[count - 1] <= floors[count - 1]):
         # Whether the last axis is null hangs on the later ones, so one must be sure.
         settled = after_last(engine, (values - errors > floors)[:size]) >= count
