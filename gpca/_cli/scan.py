@@ -51,6 +51,8 @@ def batches(path: Path, dialect: Dialect) -> Generator[Any, None, None]:
             duckdb.connect(config=_SETTINGS) as database,
         ):
             database.execute("SET enable_progress_bar = false")
+            # Room to parse ahead while the last batch is converted.
+            database.execute("SET streaming_buffer_size = '16MB'")
             # DuckDB expands patterns, and an absolute path is never taken for a URL.
             source = _literal(glob.escape(os.fsencode(readable.absolute()).decode()))
             if is_parquet(path):
