@@ -30,8 +30,8 @@ def warn_if_inexact(solution: Solution, tol: float, *, rereadable: bool) -> None
     else:
         cause = (
             "one pass can't resolve the smallest ones. Pass an array, a memory map or a list of "
-            "batches, which can be read again; or use precision='double', fewer components or a "
-            "larger tol"
+            "batches, which can be read again; or pass fewer components or a larger tol. If "
+            "these are Moments with precision='single', collect them with precision='double'"
         )
     size = f"up to {solution.error:.1e}" if solution.error < 1 else "more than their size"
     warn(f"The variances may be off by {size}, above tol={tol:g}: {cause}.", AccuracyWarning)

@@ -3,15 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-import numbers
 from typing import Any, Literal
 
 import numpy as np
 
 from gpca import _dask, _gather
 from gpca._advice import warn_if_inexact, warn_if_integers_rounded
-from gpca._backends import Device, HostArray, choose_engine, device_name, for_fitting
-from gpca._checks import check_choice, check_flag
+from gpca._backends import Device, choose_engine, device_name, for_fitting
+from gpca._checks import check_choice, check_flag, check_scale, check_seed, check_tol, check_whiten
 from gpca._count import Count, check_count, check_count_fits
 from gpca._inputs import (
     Names,
@@ -20,7 +19,6 @@ from gpca._inputs import (
     Table,
     as_table,
     check_width,
-    host_numbers,
     is_batches,
     is_dask,
     match_names,
@@ -31,7 +29,6 @@ from gpca._moments import Moments
 from gpca._solvers import SOLVERS, Request, Solution, plan, solve, solve_summary
 from gpca._summary import LEAST_WEIGHT, check_room
 
-_SCALES = ("standard", "correlation", "minmax")
 _LARGEST_ERROR = 1e300  # Keeps `info.error` a number that JSON can hold.
 
 
@@ -89,16 +86,16 @@ def fit(
     request = Request(
         check_count(n_components),
         check_flag("center", center),
-        _check_scale(scale),
-        _check_tol(tol),
-        _check_seed(seed),
+        check_scale(scale),
+        check_tol(tol),
+        check_seed(seed),
     )
-    whiten = _check_whiten(whiten)
+    whiten = check_whiten(whiten)
     check_choice("missing", missing, ("raise", "drop"))
     check_choice("solver", solver, ("auto", *SOLVERS))
     scale_names = tuple(scale.index) if hasattr(scale, "iloc") else None
     job = _Job(request, scale_names, sample_weight, missing, feature_axis, device, solver)
-    device_name(device)
+    device_name(device)  # Refuses a bad name before any data is read.
     with contextlib.closing(Progress(check_flag("progress", progress))) as bar:
         solution, names, info = job.run(X, bar)
     state = State(
@@ -133,7 +130,7 @@ class _Job:
         if is_dask(X):
             return self._fit_dask(X, progress)
         if isinstance(X, list | tuple) and not X:
-            self._check_rows(0, 0, 0, False)
+            raise ValueError("X has no rows. Pass at least 2 rows that take part.")
         if not is_batches(X):
             return self._fit_rows(as_table(X, self.feature_axis), progress)
         if self.sample_weight is not None:
@@ -162,7 +159,7 @@ class _Job:
                 self._check_rows(rows.count, rows.weight, table.width, True)
             solution, solver = solve(rows, self._request_for(table.names), self.solver)
         warn_if_inexact(solution, self.request.tol, rereadable=True)
-        if table.dtype.endswith("int64"):
+        if table.has_int64:
             warn_if_integers_rounded(solution, self.request.tol, table.names)
         info = Info(engine.name, engine.device, solver, rows.passes, solution.error)
         return solution, table.names, info
@@ -187,21 +184,24 @@ class _Job:
             check_room(engine, width)
             solution = solve_summary(summary.on(engine), self._request_for(names), names)
         warn_if_inexact(solution, self.request.tol, rereadable=False)
+        if moments._has_int64:
+            warn_if_integers_rounded(solution, self.request.tol, names)
         info = Info(engine.name, engine.device, "covariance", 1, solution.error)
         return solution, names, info
 
     def _request_for(self, names: Names | None) -> Request:
         """The request, with a scale that has names put in the order of the columns."""
         scale, given = self.request.scale, self.scale_names
-        if not names or not given or given == tuple(range(len(given))) != names:
+        if not names or not given or not isinstance(scale, np.ndarray):
             return self.request
-        if set(map(str, given)) != set(map(str, names)):
-            raise ValueError(
-                "The index of scale doesn't hold the names of X's columns. Give it those names, "
-                "or pass scale.to_numpy() to match by position."
-            )
-        assert isinstance(scale, np.ndarray)
-        return dataclasses.replace(self.request, scale=scale[match_names(given, names)])
+        if set(map(str, given)) == set(map(str, names)):
+            return dataclasses.replace(self.request, scale=scale[match_names(given, names)])
+        if given == tuple(range(len(given))):  # The default index names nothing.
+            return self.request
+        raise ValueError(
+            "The index of scale doesn't hold the names of X's columns. Give it those names, or "
+            "pass scale.to_numpy() to match by position."
+        )
 
     def _check_rows(self, count: int, weight: float, width: int, dropped: bool) -> None:
         if not count:
@@ -212,7 +212,7 @@ class _Job:
         if not LEAST_WEIGHT < weight < 1e300:
             raise ValueError(
                 f"The total weight is {weight:g}. Weights are frequencies, and the divisor is "
-                "their total - 1, so it must be above 1 and finite. Scale them to sum to the "
+                "their total - 1, so it must be well above 1, and finite. Scale them to sum to the "
                 "number of rows."
             )
         self._check_shape(count, width)
@@ -238,43 +238,10 @@ class _Job:
             "feature_axis": self.feature_axis is not None,
             "missing": self.missing != "raise",
         }
-        for name in filter(given.get, given):
-            raise ValueError(f"{name} comes too late for Moments. Pass it to Moments.update.")
+        if late := [name for name in given if given[name]]:
+            raise ValueError(f"{late[0]} comes too late for Moments. Pass it to Moments.update.")
         if self.request.needs_extremes and not moments._extremes:
             raise ValueError(
                 "scale='minmax' needs each column's range, which these Moments didn't keep. "
                 "Collect them with Moments(extremes=True)."
             )
-
-
-def _check_scale(scale: Any) -> str | HostArray | None:
-    if scale is None or (isinstance(scale, str) and scale in _SCALES):
-        return scale
-    values = np.empty(0) if isinstance(scale, str | bool) else host_numbers(scale, "scale")
-    if values.ndim != 1 or not values.size or not np.all(np.isfinite(values) & (values > 0)):
-        shown = f"scale={scale!r}" if values.size < 2 else "scale"
-        raise ValueError(
-            f"{shown} is not valid. Pass None, 'standard', 'correlation', 'minmax', or a "
-            "positive, finite number for each column."
-        )
-    return values.astype(np.float64)
-
-
-def _check_whiten(whiten: Any) -> Whiten:
-    if isinstance(whiten, bool | np.bool_):
-        return bool(whiten)
-    if isinstance(whiten, str) and whiten == "zca":
-        return "zca"
-    raise ValueError(f"whiten={whiten!r} is not valid. Pass False, True or 'zca'.")
-
-
-def _check_tol(tol: Any) -> float:
-    if not isinstance(tol, numbers.Real) or not 0 < float(tol) < 1:
-        raise ValueError(f"tol={tol!r} is not a relative error. Pass a number between 0 and 1.")
-    return float(tol)
-
-
-def _check_seed(seed: Any) -> int:
-    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or int(seed) < 0:
-        raise ValueError(f"seed={seed!r} is not valid. Pass an integer that is not negative.")
-    return int(seed)

@@ -152,6 +152,8 @@ def _fill(target: ArrayTable, rows: Rows, apply: Callable[[Array], Array], step:
             result = _deliver(apply(block.data), rows.engine, target.home, dtype)
             with target.home.scope():
                 target.write(block.span, result)
+        if target.home != rows.engine:
+            target.home.wait()  # This thread's stream may not be the caller's.
 
     rows.scan(store, step)
 

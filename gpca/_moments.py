@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import io
+import threading
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,7 +17,6 @@ from gpca._backends import (
     HostArray,
     choose_engine,
     for_fitting,
-    sparse,
     usable_device,
 )
 from gpca._checks import check_choice, check_flag
@@ -69,10 +69,12 @@ class Moments:
         self._engine: Engine | None = None  # Settled by the first batch.
         self._width: int | None = None
         self._names: Names | None = None
+        self._has_int64 = False
         self._summary: Summary | None = None
         self._waiting: list[Array] = []
         self._waiting_rows = 0
         self._waiting_epsilon = 1.0
+        self._lock = threading.Lock()
 
     def update(
         self,
@@ -102,17 +104,20 @@ class Moments:
             self._add(rows)
             engine.wait()  # The sums may next be read on another stream.
         self._engine, self._width, self._names = engine, table.width, self._names or table.names
+        self._has_int64 |= table.has_int64
         return self
 
     @property
     def n_samples(self) -> int:
         """How many rows took part."""
-        return self._waiting_rows + (self._summary.count if self._summary else 0)
+        with self._lock:
+            return self._waiting_rows + (self._summary.count if self._summary else 0)
 
     @property
     def total_weight(self) -> float:
         """The sum of their weights."""
-        return self._waiting_rows + (self._summary.weight if self._summary else 0.0)
+        with self._lock:
+            return self._waiting_rows + (self._summary.weight if self._summary else 0.0)
 
     @property
     def mean(self) -> HostArray:
@@ -152,6 +157,7 @@ class Moments:
             total._summary = mine.on(engine) + theirs if mine else theirs.on(engine)
             engine.wait()
         total._width, total._names = other._width, self._names or other._names
+        total._has_int64 |= other._has_int64
         total._extremes = total._summary.extremes is not None
         return total
 
@@ -161,7 +167,8 @@ class Moments:
 
     def __copy__(self) -> "Moments":
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _waiting=list(self._waiting))
+        with self._lock:
+            vars(twin).update(vars(self), _waiting=list(self._waiting), _lock=threading.Lock())
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Moments":
@@ -189,6 +196,8 @@ class Moments:
             "n_features": self._width,
             "feature_names": self._names,
         }
+        if self._has_int64:
+            fields["int64"] = True
         arrays = {}
         if summary := self._settled():
             numbers = {"total_weight": summary.weight, "rounding": summary.rounding}
@@ -208,6 +217,7 @@ class Moments:
         if count := stored.field("n_samples", int):
             width = moments._width = stored.field("n_features", int)
             moments._names = stored.names(width)
+            moments._has_int64 = stored.header.get("int64") is True
             moments._summary = Summary(
                 engine=HOST,
                 count=count,
@@ -257,13 +267,15 @@ class Moments:
 
     def _settled(self) -> Summary | None:
         """The summary, once the waiting rows are in it."""
-        if self._engine and self._waiting:
-            with self._engine.scope():
-                rows = Rows(ArrayTable(self._engine.xp.concat(self._waiting)), self._engine)
-                self._summary = self._with(rows, self._waiting_epsilon)
-                self._engine.wait()
-            self._waiting, self._waiting_rows, self._waiting_epsilon = [], 0, 1.0
-        return self._summary
+        with self._lock:  # Several threads may read at once, and only one may add the rows.
+            if self._engine and self._waiting:
+                with self._engine.scope():
+                    rows = Rows(ArrayTable(self._engine.xp.concat(self._waiting)), self._engine)
+                    summary = self._with(rows, self._waiting_epsilon)
+                    self._engine.wait()
+                self._summary, self._waiting, self._waiting_rows = summary, [], 0
+                self._waiting_epsilon = 1.0
+            return self._summary
 
     def _filled(self) -> Summary:
         if (summary := self._settled()) is None:
@@ -274,9 +286,9 @@ class Moments:
 def _checked_copy(rows: Rows) -> Array:
     """A small batch's rows, copied since the caller may reuse the buffer, and known to be fit."""
     engine, xp = rows.engine, rows.engine.xp
-    dtype = xp.float32 if rows.table.fits_single else xp.float64
+    dtype = getattr(xp, rows.table.exact_dtype)
     runs = rows.scan(
-        lambda blocks: [xp.astype(sparse.dense(block.data), dtype) for block in blocks],
+        lambda blocks: [xp.astype(block.data, dtype) for block in blocks],
         rows.step(_GATHERED_ROWS),
     )
     parts = [part for run in runs for part in run]

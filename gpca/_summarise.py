@@ -120,6 +120,7 @@ class _Pass:
         scratch = (
             (4 if self.single else 8) * width * step * (rows.table.density if self.thin else 1)
         )
+        scratch += 8 * width**2 if self.full and self.thin else 0  # Each run has its own sums.
         runs = rows.scan(accumulate, step, int(scratch))
         products = merged([run[0] for run in runs])
         motion = sum(run[1] for run in runs)

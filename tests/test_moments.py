@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -290,3 +291,23 @@ def test_bad_options_are_refused_at_once(options):
 
 def test_single_precision_never_narrows_float64():
     assert_summarises(filled(X, precision="single"), X)
+
+
+def test_threads_that_read_at_once_count_each_row_once():
+    X = normal(2000, 200)
+    moments = gpca.Moments()
+    for batch in np.array_split(X, 20):
+        moments.update(batch)
+    with ThreadPoolExecutor(4) as pool:
+        counts = list(pool.map(lambda k: gpca.fit(moments, k).n_samples, range(1, 5)))
+    assert counts == [2000] * 4
+
+
+def test_integers_that_float64_rounds_warn_even_after_saving():
+    stamps = 1_700_000_000_000_000_000 + np.arange(1000)
+    X = np.stack([stamps, np.arange(1000) % 7 * 10_000], axis=1)
+    saved = gpca.Moments() + gpca.Moments().update(X)
+    for data in (X, gpca.Moments.from_bytes(saved.to_bytes())):
+        with pytest.warns(gpca.AccuracyWarning, match="integers in column 0"):
+            gpca.fit(data)
+    assert gpca.fit(X - X[0]).info.error < 1e-5

@@ -96,6 +96,8 @@ class Engine:
         return self.xp.asarray(array, device=self.place)
 
     def to_host(self, array: Array) -> Any:
+        if "bfloat" in str(array.dtype) or "float8" in str(array.dtype):  # Unknown to NumPy.
+            array = self.xp.astype(array, self.xp.float32)
         return np.asarray(array) if self.on_gpu else np.from_dlpack(array)
 
     def adopt(self, array: Array, source: "Engine") -> Array:

@@ -28,12 +28,14 @@ def _linux_limits() -> Iterator[int]:
         if controllers not in ("", "memory"):
             continue
         limit, used = (
-            ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
+            ("memory.limit_in_bytes", ("total_rss", "total_shmem"))
+            if controllers
+            else ("memory.max", ("anon", "shmem"))
         )
         group = Path(name.lstrip("/"))
         for folder in (_CGROUPS / controllers / level for level in (group, *group.parents)):
             if (allowed := _text(folder / limit).strip()).isdigit():
-                yield int(allowed) - _field(folder / "memory.stat", used)
+                yield int(allowed) - sum(_field(folder / "memory.stat", name) for name in used)
 
 
 def _text(path: Path) -> str:

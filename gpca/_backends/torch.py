@@ -36,6 +36,8 @@ class TorchEngine(Engine):
     def has_true_single(self) -> bool:
         # The setting is shared by every thread, so it is read and never changed. It reflects
         # the older switches and the general one too.
+        if not hasattr(torch.backends, "fp32_precision"):  # Before torch 2.9.
+            return bool(torch.get_float32_matmul_precision() == "highest")
         library = torch.backends.cuda if self.place.type == "cuda" else torch.backends.mkldnn
         return not self.has_double() or library.matmul.fp32_precision in ("ieee", "none")
 

@@ -166,8 +166,9 @@ class FrameTable(Table):
         self._has_own_names = names is None
         self.names = names or found
         self.n_rows, self.width = len(frame), len(found)
-        self.dtype = promote(self._dtypes() or ["float64"])
-        self._read_as = "float32" if self.fits_single else "float64"
+        dtypes = self._dtypes() or ["float64"]
+        self.dtype, self.has_int64 = promote(dtypes), not {"int64", "uint64"}.isdisjoint(dtypes)
+        self._read_as = self.exact_dtype
         # A power of two, so that a read splits into whole blocks.
         self.row_grain = 2 ** max(0, (_READ_SIZE // max(1, self.width)).bit_length() - 1)
 

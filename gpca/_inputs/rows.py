@@ -75,7 +75,14 @@ class Rows:
 
     def column_step(self, least: int) -> int:
         step = self.engine.block_rows(self.table.n_rows, least, self._source.home)
-        return max(1, min(step, max(8 * READ_LIMIT, self.count**2) // self.table.n_rows))
+        return max(
+            1,
+            min(
+                step,
+                max(READ_LIMIT * (8 if self.engine.on_gpu else 1), self.count**2)
+                // self.table.n_rows,
+            ),
+        )
 
     # Passes
 
@@ -125,14 +132,15 @@ class Rows:
         return add(scan(lambda blocks: add(map(terms, blocks)), step, scratch))
 
     def sample(self) -> Array:
-        """A few runs of rows from across the table, in float64. They stay sparse if it is."""
+        """A few runs of rows from across the table, dense and in float64."""
         table, xp = self._source, self.engine.xp
         length = max(1, min(_SAMPLE_ROWS, READ_LIMIT // (8 * _SAMPLE_RUNS * table.width)))
         runs = 1 if table.row_grain > 1 or self.count <= _SAMPLE_RUNS * length else _SAMPLE_RUNS
         length *= _SAMPLE_RUNS // runs
-        starts = [self.count * run // runs for run in range(runs)]
-        if self._keep is not None:
-            starts = np.flatnonzero(self._keep)[starts].tolist()
+        starts = [table.n_rows * run // runs for run in range(runs)]
+        if (keep := self._keep) is not None:  # Move each to a row that takes part.
+            later = (start + int(keep[start:].argmax()) for start in starts)
+            starts = [start if keep[start] else int(keep.argmax()) for start in later]
         parts = []
         for start in starts:
             span = slice(start, min(start + length, table.n_rows))
@@ -145,13 +153,15 @@ class Rows:
         table, engine, xp = self.table, self.engine, self.engine.xp
         size = table.n_rows * table.width * (12 * table.density if self.is_sparse else 8)
         size /= 2 if table.fits_single and not self.is_sparse else 1
+        if table.is_sparse and not self.is_sparse:
+            return  # It would have to be made dense whole.
         if self._source.home == engine or 2 * size + spare > engine.free_memory():
             return
         if self.is_sparse:
             whole = self._read(slice(0, table.n_rows))
             self._source = SparseTable(engine.adopt(whole, table.home))
             return
-        dtype = xp.float32 if table.fits_single else xp.float64
+        dtype = getattr(xp, table.exact_dtype)
         copy = engine.empty(table.n_rows, table.width, dtype=dtype)
 
         def store(blocks: Iterator[Block]) -> None:
@@ -168,15 +178,15 @@ class Rows:
         engine, xp = self.engine, self.engine.xp
         keep = np.ones(self.table.n_rows, bool) if self._keep is None else self._keep.copy()
 
-        def marks(blocks: Iterator[Block]) -> list[Array]:
-            return [sparse.count_bad(engine, block.data) for block in blocks]
+        def marks(blocks: Iterator[Block]) -> list[tuple[Array, Array]]:
+            counts = (sparse.count_bad(engine, block.data) for block in blocks)
+            return [(count == 0, xp.max(count, keepdims=True)) for count in counts]
 
-        runs = self.scan(marks, self.step())
-        if found := list(itertools.chain.from_iterable(runs)):
-            counts = engine.to_host(xp.concat(found))
-            if np.isinf(counts).any():
+        if found := list(itertools.chain.from_iterable(self.scan(marks, self.step()))):
+            clean, worst = (engine.to_host(xp.concat(parts)) for parts in zip(*found, strict=True))
+            if np.isinf(worst).any():
                 self.refuse_bad_value(allow_nan=True)
-            keep[keep] = counts == 0
+            keep[keep] = clean
         self._keep_only(keep)
 
     def refuse_bad_value(self, *, allow_nan: bool = False) -> None:
@@ -217,6 +227,8 @@ class Rows:
             with contextlib.closing(blocks(some)) as opened:
                 return task(opened)
 
+        if self._source.home != self.engine:
+            self._source.home.wait()  # Other threads and devices read it on other streams.
         self.passes += 1
         self._progress.start(self.passes, reads[-1].stop if reads else 0, unit)
         return self.engine.spread(run, reads, scratch)
@@ -274,9 +286,7 @@ class Rows:
         if self._keep is None or (keep := self._keep[span]).all():
             return block
         index, xp = self.engine.from_host(np.flatnonzero(keep)), self.engine.xp
-        block = sparse.cast(
-            self.engine, block, xp.float32 if self.table.fits_single else xp.float64
-        )
+        block = sparse.cast(self.engine, block, getattr(xp, self.table.exact_dtype))
         return block[index] if sparse.is_sparse(block) else xp.take(block, index, axis=0)
 
     def _weights_of(self, span: slice) -> Array | None:

@@ -1,6 +1,6 @@
 """Sparse matrices and arrays, SciPy's or CuPy's, in any format."""
 
-import functools
+import threading
 from typing import Any
 
 from gpca._backends import Array, engine_of, sparse
@@ -18,7 +18,9 @@ class SparseTable(Table):
                 "Reshape or transpose it, and leave out feature_axis."
             )
         self.dtype = real_dtype(matrix.dtype)
+        self.has_int64 = self.dtype.endswith("int64")
         self.home = engine_of(matrix)
+        self._lock, self._columns = threading.Lock(), None
         self.n_rows, self.width = (int(size) for size in matrix.shape)
         with self.home.scope():
             self.matrix = _canonical(matrix)
@@ -27,7 +29,7 @@ class SparseTable(Table):
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         if columns != ALL:
-            return self._by_column[:, columns].tocsr()[rows]
+            return self._by_column()[:, columns].tocsr()[rows]
         matrix, first, last = self.matrix, *map(int, self._starts[[rows.start, rows.stop]])
         return sparse.csr(
             sparse.library_of(matrix),
@@ -37,9 +39,11 @@ class SparseTable(Table):
             (rows.stop - rows.start, self.width),
         )
 
-    @functools.cached_property
     def _by_column(self) -> Any:
-        return self.matrix.tocsc()
+        with self._lock:  # Threads share one copy.
+            if self._columns is None:
+                self._columns = self.matrix.tocsc()
+            return self._columns
 
 
 def _canonical(matrix: Any) -> Any:

@@ -16,6 +16,7 @@ class Stack(Table):
         self.n_rows, self.width, self.home = self._starts[-1], filled[0].width, filled[0].home
         self.names = next((part.names for part in parts if part.names), None)
         self.dtype = promote(part.dtype for part in filled)
+        self.has_int64 = any(part.has_int64 for part in filled)
         self.is_sparse = all(part.is_sparse for part in filled)
         if self.is_sparse:
             self.density = sum(part.density * part.n_rows for part in parts) / max(1, self.n_rows)
@@ -25,7 +26,7 @@ class Stack(Table):
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         home, blocks = self.home, []
-        dtype = home.xp.float32 if self.fits_single else home.xp.float64
+        dtype = getattr(home.xp, self.exact_dtype)
         for index in range(self._part_of(rows.start), self._part_of(rows.stop - 1) + 1):
             part, start = self._parts[index], self._starts[index]
             if not part.n_rows:

@@ -24,6 +24,7 @@ class Table(ABC):
     names: Names | None = None
     feature_axis = 1
     array: Any = None  # The storage, if it is one dense array.
+    has_int64 = False  # Whether any value may be an integer that float64 would round.
     is_sparse = False
     density = 1.0
     # Reads are cheapest in multiples of this many rows, and of this many columns.
@@ -59,6 +60,10 @@ class Table(ABC):
     def fits_single(self) -> bool:
         """Whether float32 holds every value exactly."""
         return promote([self.dtype, "float32"]) == "float32"
+
+    @property
+    def exact_dtype(self) -> str:
+        return "float32" if self.fits_single else "float64"
 
     @property
     def epsilon(self) -> float:

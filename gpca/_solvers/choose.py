@@ -9,6 +9,7 @@ from gpca._solvers.formed import is_partial_faster
 from gpca._summary import gibibytes, square_bytes
 
 SOLVERS = ("covariance", "gram", "krylov")
+_GUESS = 128  # Components, where their number depends on the data.
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Shape:
         """The number of components, or a guess at it."""
         most = min(self.n, self.d)
         if isinstance(self.count, float):
-            return min(most, 128)
+            return min(most, _GUESS)
         return self.count if isinstance(self.count, int) else most
 
     @property
@@ -67,7 +68,10 @@ def memory(solver: str, shape: Shape) -> float:
     if solver == "covariance":
         return square_bytes(shape.d)
     if solver == "gram":
-        return square_bytes(shape.n) + result
+        if isinstance(shape.count, str):  # A rule reads every variance, but keeps few axes.
+            result = min(result, 8 * shape.d * 3 * _GUESS)
+        by_column = 0 if shape.density is None else 12 * shape.filled
+        return square_bytes(shape.n) + result + by_column
     basis = min(shape.d, basis_rows(shape.k))
     return 8 * shape.d * (basis + 10 * BLOCK) + square_bytes(basis) + result
 

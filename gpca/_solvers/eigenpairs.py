@@ -33,6 +33,7 @@ def leading(
     dtype: Any,
     locked: Array | None = None,
     stride: int = 1,
+    block: int = BLOCK,
 ) -> tuple[Spectrum, bool]:
     """At least `count` eigenpairs orthogonal to the `locked` rows, and whether they converged.
 
@@ -41,14 +42,19 @@ def leading(
         aim: The relative error to reach, unless the rounding of the products is larger.
         budget: How many vectors may be multiplied before giving up.
         stride: Test for convergence after this many products.
+        block: How many vectors to multiply at a time, for a small count.
     """
-    block = BLOCK if count <= 8 * BLOCK else 2 * BLOCK
+    block = block if count <= 8 * BLOCK else 2 * BLOCK
     while True:
         search = _Search(engine, size, count, block, seed, dtype, locked)
         converged = search.run(apply, aim, budget, stride)
         if not converged or not search.may_miss_copies(aim):
             return search.spectrum(), converged
         block, budget = count + 1, budget - search.spent
+        if 8 * size * min(size, basis_rows(count, 2 * block)) > engine.free_memory():
+            found = search.spectrum()
+            return Spectrum(found.values, found.axes, found.errors + found.values[0]), False
+        del search
 
 
 def _sweep(engine: Engine, block: Array, basis: Array) -> Array:
@@ -123,12 +129,9 @@ class _Search:
     def spectrum(self) -> Spectrum:
         xp, count = self.engine.xp, self.errors.shape[0]
         axes = xp.astype(self._combine(count), xp.float64, copy=False)
-        if self.dtype != xp.float64:  # A Newton-Schulz step makes them orthonormal in float64.
-            for _ in range(2):
-                axes = (
-                    1.5 * xp.eye(count, dtype=xp.float64, device=self.engine.place)
-                    - 0.5 * (axes @ axes.T)
-                ) @ axes
+        if self.dtype != xp.float64:  # The nearest rows that are orthonormal in float64.
+            values, vectors = self.engine.eigh(axes @ axes.T)
+            axes = (vectors.T / xp.sqrt(values) @ vectors) @ axes
         return Spectrum(self.values[:count], axes, self.errors)
 
     def _basis(self, start: int, stop: int) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from gpca._backends import Array
 from gpca._solvers import eigenpairs
 from gpca._solvers.estimate import EIGH_ROUNDING, Spectrum, unseen_error
-from gpca._solvers.problem import Problem, Request
+from gpca._solvers.problem import Problem
 
 
 def is_partial_faster(size: int, count: object) -> bool:
@@ -25,7 +25,7 @@ def decompositions(
     """
     engine, xp = problem.engine, problem.engine.xp
     if is_partial_faster(matrix.shape[0], problem.request.count) and problem.total > 0:
-        found, converged = _leading(problem, problem.request, matrix, rounding)
+        found, converged = _leading(problem, matrix, rounding)
         if converged:
             values, axes = found.values * problem.total, found.axes
             doubts = found.errors * problem.total + errors(values, axes)
@@ -36,9 +36,8 @@ def decompositions(
     yield Spectrum(values, axes, errors(values, axes) + EIGH_ROUNDING * xp.abs(values[0]))
 
 
-def _leading(
-    problem: Problem, request: Request, matrix: Array, rounding: float
-) -> tuple[Spectrum, bool]:
+def _leading(problem: Problem, matrix: Array, rounding: float) -> tuple[Spectrum, bool]:
+    request = problem.request
     assert isinstance(request.count, int)
     return eigenpairs.leading(
         problem.engine,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpca._backends import Array
+from gpca._backends import Array, Engine
 from gpca._inputs import Block, Rows, spans
 from gpca._products import Products, is_audited, merged
 from gpca._solvers.estimate import Spectrum, Verdict, after_last, along, judge, product_errors
@@ -12,6 +12,7 @@ from gpca._solvers.operator import score_errors
 from gpca._solvers.problem import Problem, Request
 from gpca._solvers.repair import repair
 from gpca._summarise import summarise
+from gpca._summary import NEGLIGIBLE_BYTES, gibibytes
 
 _PRODUCT_COLUMNS = 2048
 _LOOK_AHEAD = 16
@@ -41,7 +42,7 @@ class _Gram:
         self._rows, self._problem, self._single = rows, problem, single
         self._dtype = xp.float32 if single else xp.float64
         self._step = rows.column_step(_PRODUCT_COLUMNS)
-        self._scratch = 8 * self._step * rows.count
+        self._scratch = 8 * self._step * rows.table.n_rows
         self._roots = xp.sqrt(engine.from_host(rows.kept_weights()) / summary.weight)
         self._shift = xp.astype(problem.mean, self._dtype)
         # What the shift leaves of the mean moves all rows alike, along `_roots`.
@@ -117,6 +118,7 @@ class _Gram:
     def _feature_axes(self, spectrum: Spectrum, real: int, count: int) -> Array:
         """`count` orthonormal rows, of which the first `real` are u Z for the axes u."""
         problem, engine, xp = self._problem, self._problem.engine, self._problem.engine.xp
+        _check_room(engine, count, problem.width)
         axes, values = engine.empty(count, problem.width), spectrum.values[:real]
         # Where a value is no larger than its error, u Z is noise, or zero.
         if sound := after_last(engine, values > 4 * spectrum.errors[:real]):
@@ -143,6 +145,16 @@ class _Gram:
         if rows.is_weighted:
             data *= self._roots[:, None]
         return data
+
+
+def _check_room(engine: Engine, count: int, width: int) -> None:
+    """A fraction or a rule may turn out to keep more components than were planned for."""
+    needed = 2 * 8 * count * width
+    if needed > NEGLIGIBLE_BYTES and needed > (free := engine.free_memory()):
+        raise ValueError(
+            f"The {count:,} components of {width:,} columns need about {gibibytes(needed)} of "
+            f"memory, and {gibibytes(free)} is free. Pass a smaller n_components."
+        )
 
 
 def _orthonormalise(problem: Problem, axes: Array) -> None:

@@ -15,6 +15,7 @@ from gpca._solvers.repair import refine
 from gpca._summarise import summarise
 
 FIRST_GUESS = 32  # How many axes to find first, when a fraction of the variance is asked for.
+_NARROW = 8
 _DEFLATIONS = 8
 _RANGE = 1e-5  # Variances within this factor of the largest are resolved along with it.
 _SMALL_WORK = 1e9
@@ -30,15 +31,14 @@ def solve(rows: Rows, request: Request, budget: int, most: int) -> Solution:
         if single and not problem.suits_single():
             continue
         # On a small problem, more digits in the axes cost nothing worth saving.
-        aim = request.tol / 4 if work >= _SMALL_WORK else min(request.tol / 4, 1e-14)
+        aim = request.tol / 2 if work >= _SMALL_WORK else min(request.tol / 2, 1e-14)
         search = _Krylov(rows, problem, single, aim, budget)
         with rows.engine.between_passes() if rows.is_sparse else contextlib.nullcontext():
             spectrum, verdict = search.enough(most)
         if verdict.settled or search.stalled:
             break
         budget = search.budget
-    else:
-        spectrum, verdict = search.deflate(spectrum, verdict)
+    spectrum, verdict = search.deflate(spectrum, verdict)
     return finish(problem, spectrum, verdict, stalled=search.stalled)
 
 
@@ -46,6 +46,8 @@ class _Krylov:
     def __init__(self, rows: Rows, problem: Problem, single: bool, aim: float, budget: int) -> None:
         self._problem, self._aim = problem, aim
         self._operator = Covariance(rows, problem, single=single)
+        # A sparse product reads its vectors at random, so a block of long ones misses the cache.
+        self._block = _NARROW if rows.is_sparse and problem.width > 2**14 else eigenpairs.BLOCK
         self._judge = functools.partial(judge, problem)
         self.budget, self.stalled = budget, False
 
@@ -113,6 +115,7 @@ class _Krylov:
             seed=problem.request.seed,
             dtype=operator.dtype,
             locked=locked,
+            block=self._block,
         )
         self.stalled = not converged
         values = found.values * unit

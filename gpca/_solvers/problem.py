@@ -56,10 +56,10 @@ class Problem:
         mean, zeros = summary.mean, engine.zeros(self.width)
         self.mean = mean if request.center else zeros
         self.scale = self._scale(variance)
-        self.variance = variance / self.scale / self.scale
-        self.far = (mean / self.scale) ** 2  # The squared distance of the mean from zero.
-        uncentred = zeros if request.center else self.far * (summary.weight / self.divisor)
-        self.diagonal = self.variance + uncentred
+        scaled = variance / self.scale / self.scale
+        far = (mean / self.scale) ** 2  # The squared distance of the mean from zero.
+        uncentred = zeros if request.center else far * (summary.weight / self.divisor)
+        self.diagonal = scaled + uncentred
         self.active = self.varies if request.center else self.varies | (mean != 0)
         self._check_range(variance, names)
         self.total = float(xp.sum(self.diagonal))
@@ -68,8 +68,8 @@ class Problem:
         rank += xp.astype(xp.any(self.active & ~self.varies), xp.int64)
         self.most_rank = min(int(rank), summary.count - request.center)
         # An axis with no more variance than its columns' floors carries only rounding.
-        coarse = (4 * summary.epsilon) ** 2 * (self.far + self.variance)
-        floors = coarse + (1e-22 if rereadable else 1e-13) * self.variance
+        coarse = (4 * summary.epsilon) ** 2 * (far + scaled)
+        floors = coarse + (1e-22 if rereadable else 1e-13) * scaled
         lowest = xp.min(xp.where(self.active, floors, zeros + _LARGEST_VARIANCE))
         self.floors = xp.where(self.active, floors, lowest)
         self.noise = summary.noise / self.divisor / self.scale / self.scale
