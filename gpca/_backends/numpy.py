@@ -1,5 +1,6 @@
 """NumPy, on the host."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -9,6 +10,19 @@ import numpy as np
 
 from gpca._backends import threads
 from gpca._backends.base import Array, Engine, Item, Result
+
+_THIN = 32
+_UNPACKED = 10**6
+
+
+@functools.cache
+def _skips_packing() -> bool:
+    """Whether BLAS multiplies up to `_UNPACKED` terms without first copying its operands.
+
+    OpenBLAS does with AVX-512. For a thin product the copy is half of the time, so it pays to cut
+    the product into pieces that small.
+    """
+    return threads.blas_architecture() in ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 
 class NumpyEngine(Engine):
@@ -74,6 +88,25 @@ class NumpyEngine(Engine):
         widened = block.astype(row.dtype)
         widened -= row
         return widened
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        (rows, inner), columns = left.shape, right.shape[1]
+        is_large = type(left) is np.ndarray and rows * inner * columns > _UNPACKED
+        if not (is_large and _skips_packing()):
+            return left @ right
+        result = np.empty((rows, columns), np.result_type(left, right))
+        if columns <= _THIN and (step := _UNPACKED // (inner * columns)) >= 4:
+            whole = rows // step * step
+            pieces = left[:whole].reshape(-1, step, inner)
+            np.matmul(pieces, right, out=result[:whole].reshape(-1, step, columns))
+            np.matmul(left[whole:], right, out=result[whole:])
+        elif rows <= _THIN and (step := _UNPACKED // (inner * rows) // 64 * 64):
+            left = np.ascontiguousarray(left)
+            for start in range(0, columns, step):
+                np.matmul(left, right[:, start : start + step], out=result[:, start : start + step])
+        else:
+            np.matmul(left, right, out=result)
+        return result
 
     def gram(self, block: Array) -> Array:
         return block.T @ block  # NumPy sees the symmetry and calls syrk.

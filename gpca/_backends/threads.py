@@ -26,6 +26,11 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def blas_architecture() -> str | None:
+    libraries = _blas().lib_controllers if _blas() else []
+    return getattr(libraries[0], "architecture", None) if libraries else None
+
+
 def _allowed() -> int:
     libraries = _blas().lib_controllers if _blas() else []
     return min((library.num_threads for library in libraries), default=1)

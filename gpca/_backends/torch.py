@@ -125,6 +125,9 @@ class _CpuFittingEngine(TorchEngine):
 
         return HOST.spread(scoped, items, scratch)
 
+    def between_passes(self) -> contextlib.AbstractContextManager[Any]:
+        return HOST.between_passes()
+
 
 def _extent(tensor: Array) -> tuple[int, int]:
     """The first address of a tensor, and the one after its last. Strides are never negative."""

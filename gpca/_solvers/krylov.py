@@ -1,6 +1,5 @@
 """For a few components of large or sparse data: never form a matrix, only multiply by it."""
 
-import contextlib
 import functools
 import math
 
@@ -33,7 +32,7 @@ def solve(rows: Rows, request: Request, budget: int, most: int) -> Solution:
         # On a small problem, more digits in the axes cost nothing worth saving.
         aim = request.tol / 2 if work >= _SMALL_WORK else min(request.tol / 2, 1e-14)
         search = _Krylov(rows, problem, single, aim, budget)
-        with rows.engine.between_passes() if rows.is_sparse else contextlib.nullcontext():
+        with rows.engine.between_passes():
             spectrum, verdict = search.enough(most)
         if verdict.settled or search.stalled:
             break

@@ -9,7 +9,7 @@ from gpca._summarise import far_part
 
 # These products lose digits in proportion to the mean, not to its square, so more of it can stay.
 _FAR = 64
-_THIN_ROWS = 128
+_THIN_ROWS = 64
 
 
 class Covariance:
