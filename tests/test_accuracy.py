@@ -130,6 +130,12 @@ def test_the_repair_resolves_small_variances_on_either_side_of_k(singular, k, ba
     assert_exact(gpca.fit(backend.array(X), k, solver=solver), X)
 
 
+def test_the_repair_does_not_hang_on_lucky_rounding(solver):
+    for seed in range(60):
+        X = with_singular_values(80, 12, np.logspace(0, -9, 12), seed)
+        assert_exact(gpca.fit(X, solver=solver), X)
+
+
 def test_the_repair_resolves_wide_data(backend, solver):
     X = with_singular_values(12, 80, np.logspace(0, -9, 11))
     model = gpca.fit(backend.array(X), solver=solver)

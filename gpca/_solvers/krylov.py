@@ -6,7 +6,7 @@ import math
 from gpca._backends import Array
 from gpca._inputs import Rows
 from gpca._solvers import eigenpairs
-from gpca._solvers.estimate import Spectrum, Verdict, judge
+from gpca._solvers.estimate import Spectrum, Verdict, after_last, judge
 from gpca._solvers.finish import Solution, finish
 from gpca._solvers.operator import Covariance
 from gpca._solvers.problem import Problem, Request
@@ -81,7 +81,7 @@ class _Krylov:
             values, errors = spectrum.values, spectrum.errors
             top, last_doubt, doubt = float(values[cut]), doubt, float(errors[cut])
             if top > 1000 * doubt:
-                cut, doubt = int(xp.sum(xp.astype(values >= _RANGE * top, xp.int64))), math.inf
+                cut, doubt = self._next_cut(spectrum, cut), math.inf
             if cut in (0, count) or doubt > last_doubt / 2:
                 break
             head = spectrum.axes[:cut, :]
@@ -94,6 +94,15 @@ class _Krylov:
             spectrum = Spectrum(spectrum.values, spectrum.axes, errors)
             verdict = self._judge(spectrum)
         return spectrum, verdict
+
+    def _next_cut(self, spectrum: Spectrum, cut: int) -> int:
+        """How many axes to lock, given that the one at `cut` is now known. All means give up."""
+        engine, values, count = self._problem.engine, spectrum.values, spectrum.values.shape[0]
+        in_range = after_last(engine, values >= _RANGE * values[cut])
+        if in_range < count:
+            return in_range
+        resolved = after_last(engine, spectrum.errors < self._problem.request.tol / 4 * values)
+        return resolved if resolved > cut else count
 
     def _find(self, count: int, unit: float, locked: Array | None = None) -> Spectrum:
         problem, operator, unit = self._problem, self._operator, unit or 1.0
