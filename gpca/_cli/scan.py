@@ -15,12 +15,14 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from gpca._cli.cells import Notation
 from gpca._cli.files import is_parquet
 from gpca._cli.messages import Refusal, quoted
 
 _BATCH_CELLS = 2**19
+_NARROW = 1000  # Up to this many columns, reading a batch costs more than multiplying it.
 _TITLE_LINES = 20
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -64,7 +66,9 @@ def batches(path: Path, dialect: Dialect) -> Generator[Any, None, None]:
             rows = max(256, min(2**16, _BATCH_CELLS // len(table.columns)))
             # DuckDB 1.4 has only the older name.
             name = "to_arrow_reader" if hasattr(table, "to_arrow_reader") else "fetch_arrow_reader"
-            yield from filter(len, getattr(table, name)(rows))
+            # BLAS's threads spin after each product, and would take the cores from DuckDB's.
+            with threadpool_limits(1 if len(table.columns) <= _NARROW else None, "blas"):
+                yield from filter(len, getattr(table, name)(rows))
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise Refusal(_explain(path, str(error))) from None
 
