@@ -92,7 +92,9 @@ def _warm_up(contender: Contender, result: Result, bench: Bench) -> None:
         if spent > 1:
             break
     if spent < 5 * bench.moment:  # Watching the memory slowed it, so time it afresh.
-        result.loops = math.ceil(bench.moment / seconds(contender.run, bench))
+        loops = math.ceil(bench.moment / seconds(contender.run, bench))
+        # A loop has no pauses, so of two like runs the looped one would meet spinning threads.
+        result.loops = loops if loops > 10 else 1
     if not contender.own_allocator or memory.sees_compiled_code(bench):
         result.memory = peak.size
     if contender.error:
