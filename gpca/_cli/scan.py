@@ -15,8 +15,8 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
+from gpca._backends.threads import taken_from_blas
 from gpca._cli.cells import Notation
 from gpca._cli.files import is_parquet
 from gpca._cli.messages import Refusal, quoted
@@ -67,7 +67,7 @@ def batches(path: Path, dialect: Dialect) -> Generator[Any, None, None]:
             # DuckDB 1.4 has only the older name.
             name = "to_arrow_reader" if hasattr(table, "to_arrow_reader") else "fetch_arrow_reader"
             # BLAS's threads spin after each product, and would take the cores from DuckDB's.
-            with threadpool_limits(1 if len(table.columns) <= _NARROW else None, "blas"):
+            with taken_from_blas() if len(table.columns) <= _NARROW else contextlib.nullcontext():
                 yield from filter(len, getattr(table, name)(rows))
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise Refusal(_explain(path, str(error))) from None
