@@ -23,7 +23,7 @@ from gpca._model import Model, load
 from gpca._moments import Moments
 from gpca._warnings import AccuracyWarning, DataWarning, FallbackWarning
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _LEAVES = ("anndata", "diagnostics", "interpret", "many", "plot", "sklearn", "torch", "xarray")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 _CLASSES = ["Backend", "Model", "Moments"]
 _FUNCTIONS = ["available_devices", "fit", "load", "select_backend"]
-_LEAVES = ["diagnostics", "interpret", "plot", "sklearn", "torch"]
+_LEAVES = ["anndata", "diagnostics", "interpret", "many", "plot", "sklearn", "torch", "xarray"]
 
 
 def signatures():

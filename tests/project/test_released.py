@@ -1,7 +1,7 @@
 """What each release stored still opens, and the calls written against it still work.
 
-The files in data/released-0.1 were written by commit fd8689f, and those in data/released-0.2 by
-commit 6c8fbb7. They are never written again.
+The files in data/released-0.1 were written by commit fd8689f, those in data/released-0.2 by commit
+6c8fbb7, and those in data/released-0.3 by commit 225fcbe. They are never written again.
 """
 
 import json
@@ -28,19 +28,25 @@ class Release:
         return pickle.loads((self.folder / f"{name}.pickle").read_bytes())
 
 
-FIRST, SECOND = Release("0.1"), Release("0.2")
+FIRST, SECOND, THIRD = Release("0.1"), Release("0.2"), Release("0.3")
 X = np.array(FIRST.values["X"])  # Every release fitted the same rows.
 GAPPY = np.where(np.arange(X.size).reshape(X.shape) % 9 == 0, np.nan, X)
+STACK = np.stack([X, X[:, ::-1] ** 2])
 
 
-@pytest.fixture(params=[FIRST, SECOND], ids=["0.1", "0.2"])
+@pytest.fixture(params=[FIRST, SECOND, THIRD], ids=["0.1", "0.2", "0.3"])
 def release(request):
+    return request.param
+
+
+@pytest.fixture(params=[SECOND, THIRD], ids=["0.2", "0.3"])
+def later(request):
     return request.param
 
 
 @pytest.fixture
 def every_leaf():
-    for library in ("matplotlib", "sklearn", "torch", "typer"):
+    for library in ("anndata", "matplotlib", "sklearn", "torch", "typer", "xarray"):
         pytest.importorskip(library)
 
 
@@ -85,7 +91,7 @@ def test_a_projection_and_its_state_dict_open(release, name, k, whiten, scores):
 
 
 def test_pickled_functions_and_classes_are_todays(release, every_leaf):
-    homes = [gpca, gpca.diagnostics, gpca.interpret, gpca.plot, gpca.sklearn, gpca.torch]
+    homes = [gpca, *(getattr(gpca, leaf) for leaf in gpca._LEAVES)]
     for thing in release.unpickled("names"):
         assert any(getattr(home, thing.__name__, None) is thing for home in homes), thing
 
@@ -109,32 +115,72 @@ def test_every_released_command_keeps_its_flags(release, every_leaf):
         assert flags.items() <= today[command].items(), command
 
 
-def test_every_released_call_returns_the_same_dtype(every_leaf):
-    assert interface.dtypes() == SECOND.json("dtypes")
+def test_every_released_call_returns_the_same_dtype(later, every_leaf):
+    assert interface.dtypes() == later.json("dtypes")
 
 
 @pytest.mark.parametrize("name", ["ridge", "mean", "impute"])
-def test_models_that_need_format_2_open_from_a_file_and_a_pickle(name):
-    for model in (gpca.load(SECOND.folder / f"{name}.npz"), SECOND.unpickled(name)):
+def test_models_that_need_format_2_open_from_a_file_and_a_pickle(later, name):
+    for model in (gpca.load(later.folder / f"{name}.npz"), later.unpickled(name)):
         rows = X if name == "ridge" else GAPPY
-        assert_allclose(model.transform(rows), SECOND.values[name], rtol=1e-9)
+        assert_allclose(model.transform(rows), later.values[name], rtol=1e-9)
 
 
-def test_faded_moments_open_with_their_weights():
-    for moments in (gpca.Moments.load(SECOND.folder / "faded.npz"), SECOND.unpickled("faded")):
+def test_faded_moments_open_with_their_weights(later):
+    for moments in (gpca.Moments.load(later.folder / "faded.npz"), later.unpickled("faded")):
         weights = np.repeat([0.5, 1], len(X))
         expected = np.cov(np.vstack([X, 2 * X]).T, aweights=weights, ddof=0)
         assert (moments.n_samples, moments.total_weight) == (2 * len(X), weights.sum())
         assert_allclose(moments.covariance() * (1 - 1 / weights.sum()), expected, rtol=1e-12)
 
 
-def test_a_truncated_svd_opens():
+def test_a_truncated_svd_opens(later):
     pytest.importorskip("sklearn")
-    assert_allclose(SECOND.unpickled("truncated").transform(X), SECOND.values["truncated"])
+    assert_allclose(later.unpickled("truncated").transform(X), later.values["truncated"])
 
 
-def test_a_rotation_and_a_parallel_analysis_open():
+def test_a_rotation_and_a_parallel_analysis_open(later):
     pytest.importorskip("pandas")
-    rotation, analysis = SECOND.unpickled("rotation"), SECOND.unpickled("parallel-analysis")
-    assert_allclose(rotation.transform(X), SECOND.values["rotation"], rtol=1e-9)
-    assert_allclose(analysis.thresholds, SECOND.values["thresholds"], rtol=1e-12)
+    rotation, analysis = later.unpickled("rotation"), later.unpickled("parallel-analysis")
+    assert_allclose(rotation.transform(X), later.values["rotation"], rtol=1e-9)
+    assert_allclose(analysis.thresholds, later.values["thresholds"], rtol=1e-12)
+
+
+def test_moments_of_float32_products_open_with_their_error():
+    model = gpca.fit(gpca.Moments.load(THIRD.folder / "single.npz"), 3)
+    assert_allclose(model.explained_variance, THIRD.values["single"], rtol=1e-12)
+    assert model.info.error > 1e-7
+
+
+def test_an_imputing_rotation_and_the_error_bars_open():
+    pytest.importorskip("pandas")
+    rotation = THIRD.unpickled("rotation-imputing")
+    assert_allclose(rotation.transform(GAPPY), THIRD.values["rotation-imputing"], rtol=1e-9)
+    assert_allclose(THIRD.unpickled("bootstrap").variances, THIRD.values["bootstrap"])
+    assert_allclose(THIRD.unpickled("cross-validation").errors, THIRD.values["cross-validation"])
+
+
+def test_many_models_and_moments_open_from_a_file_and_a_pickle():
+    for models in (gpca.many.load(THIRD.folder / "many-models.npz"), THIRD.unpickled("many-models")):
+        assert_allclose(models.transform(STACK), THIRD.values["many"], rtol=1e-9)
+    twice = gpca.many.fit(np.tile(STACK, (2, 1))).explained_variance
+    for moments in (
+        gpca.many.load(THIRD.folder / "many-moments.npz"),
+        THIRD.unpickled("many-moments"),
+        THIRD.unpickled("many-moments-empty").update(STACK),
+    ):
+        assert_allclose(gpca.many.fit(moments.update(STACK)).explained_variance, twice, rtol=1e-9)
+
+
+def test_a_projection_of_many_models_and_its_state_dict_open():
+    torch = pytest.importorskip("torch")
+    other = gpca.torch.Projection(gpca.many.fit(STACK**2, 2, whiten=True))
+    other.load_state_dict(torch.load(THIRD.folder / "projection-many-state.pt"))
+    for layer in (THIRD.unpickled("projection-many"), other):
+        assert_allclose(layer(torch.tensor(STACK)).numpy(), THIRD.values["many"], rtol=1e-9)
+
+
+def test_eofs_open():
+    xarray = pytest.importorskip("xarray")
+    field = xarray.DataArray(X.reshape(-1, 2, 2), {"y": [10, 20], "x": [1, 2]}, ["t", "y", "x"])
+    assert_allclose(THIRD.unpickled("eof").transform(field), THIRD.values["eof"], rtol=1e-9)
