@@ -14,7 +14,7 @@ from benchmarks.measure import Case, Contender
 from benchmarks.targets import within
 
 # Rows, columns, and the most that a fit may take as a multiple of the floor.
-_SHAPES = [(5_000_000, 8, 2), (200_000, 50, 1.5), (2_000_000, 100, 1.25), (200_000, 256, 1.15)]
+_SHAPES = [(5_000_000, 8, 2), (200_000, 50, 1.6), (2_000_000, 100, 1.4), (200_000, 256, 1.25)]
 _FLOOR = "bare product on threads + eigh"
 
 

@@ -1,16 +1,17 @@
 """`fit`: check the arguments, take steps 1 and 2, and return the model for step 3."""
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
 
 from gpca import _decomposition, _short
 from gpca._backends import HOST, Device, device_name, guarded
-from gpca._decomposition import SOLVERS, Request, Solution, Solve, solve_summary
+from gpca._decomposition import SOLVERS, Request, Solution, Solve, solve_summary, with_origin
 from gpca._decomposition.advice import warn_if_inexact, warn_if_too_coarse
 from gpca._decomposition.count import Count, check_count
 from gpca._gaps import Gaps, solve_with_gaps
@@ -33,6 +34,17 @@ from gpca._sources.naming import check_feature_names, peek_names
 from gpca._warnings import BadValue
 
 _LARGEST_ERROR = 1e300  # Keeps `info.error` a number that JSON can hold.
+_EXACT_AXES = contextvars.ContextVar("exact_axes", default=False)
+
+
+@contextlib.contextmanager
+def exact_axes(wanted: bool) -> Iterator[None]:
+    """Within it, `fit` finds the axes as closely as float64 allows, and not just to √`tol`."""
+    token = _EXACT_AXES.set(wanted)
+    try:
+        yield
+    finally:
+        _EXACT_AXES.reset(token)
 
 
 @guarded
@@ -105,6 +117,7 @@ def fit(
         solver=check_choice("solver", solver, ("auto", *SOLVERS)),
         tol=check_tol(tol),
         seed=check_seed(seed),
+        exact_axes=_EXACT_AXES.get(),
     )
     whiten = check_whiten(whiten)
     check_choice("missing", missing, ("raise", "drop", "mean", "impute"))
@@ -119,8 +132,7 @@ def fit(
     solve: Solve = _short.solve
     if is_plain and is_on_host and names is None and not progress and _short.takes(X, request):
         if solution := _short.solve_array(X, request):
-            has_int64 = X.dtype.kind in "iu" and X.itemsize == 8
-            source = Source(engine=HOST, names=None, has_int64=has_int64, ran_on=("numpy", "cpu"))
+            source = Source(engine=HOST, names=None, has_int64=False, ran_on=("numpy", "cpu"))
             return _model(solution, request, source, whiten)
         solve = _decomposition.solve
 
@@ -136,6 +148,9 @@ def fit(
         source = open_source(X, request, reading)
         request = _match_scale(request, scale, source.names)
         solution, gaps = _solve_source(source, request, missing, solve)
+        if solution.error > request.tol and source.factorise:
+            source = source.factorise()
+            solution, gaps = _solve_source(source, request, missing, solve)
     return _model(solution, request, source, whiten, gaps)
 
 
@@ -151,7 +166,7 @@ def _solve_source(
         if missing == "mean" or missing == "impute":
             return solve_with_gaps(source.rows, request, missing, solve)
         try:
-            return solve(source.rows, request), None
+            return with_origin(solve(source.rows, request), source.rows.table.origin), None
         except BadValue as error:
             raise with_best_remedy(error, source.rows) from None
 
@@ -163,11 +178,11 @@ def _model(
     if solution.fitted.total_weight != solution.fitted.n_samples:
         warn_if_not_counts(solution.fitted.n_samples, solution.fitted.total_weight)
     warn_if_too_coarse(solution, request.tol, source.names, has_int64=source.has_int64)
-    warn_if_inexact(solution, request.tol, rereadable=source.rows is not None)
+    warn_if_inexact(solution, request.tol, rereadable=source.rows is not None or source.passes > 1)
     info = Info(
         *source.ran_on,
         solver=solution.solver,
-        passes=source.rows.passes if source.rows else 1,
+        passes=source.rows.passes if source.rows else source.passes,
         error=min(solution.error, _LARGEST_ERROR),
     )
     state = State(

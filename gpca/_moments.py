@@ -25,7 +25,15 @@ from gpca._backends import (
 )
 from gpca._backends.tracing import untraced
 from gpca._covariance.summary import LARGEST_WEIGHT, LEAST_WEIGHT, Summary
-from gpca._inputs import Dropped, Names, as_batch, check_width, match_names
+from gpca._inputs import (
+    Dropped,
+    Names,
+    Rows,
+    as_batch,
+    check_width,
+    match_names,
+    with_small_integers,
+)
 from gpca._inputs.arguments import check_choice, check_flag
 from gpca._inputs.table import SINGLE_EPSILON
 from gpca._inputs.weights import warn_if_not_counts
@@ -53,8 +61,9 @@ class Moments:
 
     Args:
         device: Where the sums are kept. `None` is where the first batch is.
-        precision: `"single"` allows float32 products of float32 data, for GPUs on which float64
-            is slow. Their error is measured, and `fit` warns if it exceeds `tol`.
+        precision: `"single"` takes fewer int8 slices of data of 32 bits or fewer, on a GPU that is
+            slow in float64. What they drop is counted, and `fit` warns if it exceeds `tol`.
+            Elsewhere it changes nothing.
         extremes: Also track each column's range, which `scale="minmax"` needs.
 
     Examples:
@@ -110,6 +119,8 @@ class Moments:
             with engine.scope():
                 if state.width is None:
                     engine.check_room_for_covariance(table.width)
+                if table.has_int64 and not state.sums.extremes:  # Those are kept in float64.
+                    table = with_small_integers(Rows(table, engine, sample_weight)).table
                 sums, dropped = state.sums.with_batch(
                     table, engine, sample_weight, drop=missing == "drop"
                 )
@@ -272,10 +283,13 @@ class Moments:
                 "scatter": _finite(summary.scatter),
                 "noise": summary.column_errors,
             }
-            if summary.extremes is not None:
-                arrays["extremes"] = summary.extremes
-            if summary.last_variance is not None:
-                arrays["last_variance"] = summary.last_variance
+            optional = {
+                "extremes": summary.extremes,
+                "last_variance": summary.last_variance,
+                "factor": summary.factor,
+                "typical": summary.typical,
+            }
+            arrays |= {name: array for name, array in optional.items() if array is not None}
         _storage.write(file, "moments", fields, arrays)
 
     def to_bytes(self) -> bytes:
@@ -303,6 +317,8 @@ class Moments:
             column_errors=stored.array("noise", width),
             extremes=stored.array("extremes", 2, width) if extremes else None,
             last_variance=stored.array("last_variance", width) if has_faded else None,
+            factor=stored.optional("factor", width, width),
+            typical=stored.optional("typical", width),
         )
         stored.require(min(n_samples, width, summary.total_weight) > 0, "its counts are wrong")
         highest = summary.diagonal + 2 * summary.column_errors
@@ -379,6 +395,12 @@ def contents_of(moments: Moments) -> Contents:
     """Everything that has been added so far."""
     state = moments._settled()
     return Contents(summary=state.sums.total(), names=state.names, has_int64=state.has_int64)
+
+
+def always_factoring(moments: Moments) -> Moments:
+    """Moments that keep a triangular factor whatever their data is, at several times the cost."""
+    sums = dataclasses.replace(moments._state.sums, always_factors=True)
+    return moments._with(dataclasses.replace(moments._state, sums=sums))
 
 
 def device_of(moments: Moments) -> Device:

@@ -23,6 +23,7 @@ File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 _NEWEST_VERSIONS = {"model": 2, "moments": 1, "many models": 1, "many moments": 1}
 # Our files have a dozen members at most. The rest of the allowance is for arrays of later releases.
 _MOST_MEMBERS = 64
+_OPTIONAL = "faint_variance", "factor", "typical"
 _LOADERS = {
     "model": "gpca.load",
     "moments": "gpca.Moments.load",
@@ -68,6 +69,8 @@ def write(
             write(opened, kind, fields, arrays, version=version)
         return
     header = {"format": "gpca", "version": version, "kind": kind, **fields}
+    if optional := [name for name in _OPTIONAL if name in arrays]:
+        header["optional"] = optional
     members: dict[str, Any] = {name: np.asarray(a, "<f8", order="C") for name, a in arrays.items()}
     np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **members)
 
@@ -113,6 +116,12 @@ class Stored:
         fits = array is not None and array.dtype == "<f8" and array.shape == shape
         self.require(fits and np.isfinite(array).all(), f"its {name} is missing or wrong")
         return np.asarray(array, np.float64)
+
+    def optional(self, name: str, *shape: int) -> HostArray | None:
+        """An array that a file may lack. The header lists it, so that its loss shows."""
+        listed = self.field("optional", list) if "optional" in self.header else []
+        self.require(name in listed or name not in self.arrays, "its optional is missing or wrong")
+        return self.array(name, *shape) if name in listed else None
 
     def integers(self, name: str) -> tuple[int, ...] | None:
         if (values := self.field(name, list, type(None))) is None:

@@ -262,8 +262,8 @@ def _raise_by_leverage(n: float, xp: Any, errors: Array, t2_values: Array) -> Ar
 
 
 def _rank(model: Model) -> int:
-    """How many axes are not null. They come first."""
-    return int(np.count_nonzero(model.explained_variance))
+    """How many axes have a variance that scores are divided by. They come first."""
+    return int(np.count_nonzero(inverse_deviations(model)))
 
 
 def _each_row(

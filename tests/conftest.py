@@ -16,6 +16,7 @@ import pytest
 
 from gpca import _short
 from gpca._backends import engine_of, why_no_gpu
+from tests.activations import activations as activations
 from tests.emulator import is_enabled as is_emulated
 from tests.emulator import races
 

@@ -95,8 +95,13 @@ def test_nine_decades_of_singular_values_are_exact_and_whiten(backend, solver):
     assert_allclose(np.cov(backend.host(model.transform(backend.array(X))).T), np.eye(10), 0, 1e-5)
 
 
-def test_nine_decades_of_singular_values_warn_as_a_stream(backend):
+def test_nine_decades_of_singular_values_are_exact_as_a_stream(backend):
     X = with_singular_values(1000, 10, np.logspace(0, -9, 10))
+    assert_exact(gpca.fit(map(backend.array, np.split(X, 4))), X)
+
+
+def test_six_decades_of_singular_values_warn_as_a_stream_of_float32(backend):
+    X = with_singular_values(1000, 10, np.logspace(0, -6, 10)).astype(np.float32)
     with pytest.warns(gpca.AccuracyWarning, match="one pass.*list of batches"):
         gpca.fit(map(backend.array, np.split(X, 4)))
 

@@ -306,8 +306,8 @@ def test_threads_that_read_at_once_count_each_row_once():
 def test_integers_that_float64_rounds_warn_even_after_saving():
     stamps = 1_700_000_000_000_000_000 + np.arange(1000)
     X = np.stack([stamps, np.arange(1000) % 7 * 10_000], axis=1)
-    saved = gpca.Moments() + gpca.Moments().update(X)
-    for data in (X, gpca.Moments.from_bytes(saved.to_bytes())):
+    saved = gpca.Moments() + gpca.Moments().update(X.astype(object))
+    for data in (X.astype(object), gpca.Moments.from_bytes(saved.to_bytes())):
         with pytest.warns(gpca.AccuracyWarning, match="integers in column 0"):
             gpca.fit(data)
     assert gpca.fit(X - X[0]).info.error < 1e-5

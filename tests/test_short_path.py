@@ -100,7 +100,7 @@ def test_a_search_is_kept_only_if_no_larger_axis_can_be_hidden_from_it():
         """The search starts from the large columns, which share nothing with the small ones."""
         matrix = np.diag(0.8 ** np.arange(200.0))
         matrix[100:, 100:] += shared
-        return find_few_axes(Covariance(matrix, None, None, False, 1e-14, True), 2)
+        return find_few_axes(Covariance(matrix, None, None, None, None, False, 1e-14, True), 2)
 
     np.testing.assert_allclose(searched(shared=0.005).values, [1, 0.8])
     assert searched(shared=0.009) is None  # They have an axis of variance 0.9.

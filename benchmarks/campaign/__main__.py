@@ -1,8 +1,9 @@
 """Fit random data, and count the findings and the false alarms. A finding gives exit status 1.
 
-A finding is a miss, which is a result outside `tol` with no warning, or a low estimate, which is an
-`info.error` below the true error. A false alarm is a warning on a result within `tol`. A fit is
-unjudged if it imputes, and the reference can't find the limit.
+A finding is a miss, which is a result outside `tol` with no warning; a low estimate, which is an
+`info.error` below the true error; or a needless warning, on complete data that can be read again
+and that float64 resolves, with default settings. A false alarm is any other warning on a result
+within `tol`. A fit is unjudged if it imputes, and the reference can't find the limit.
 """
 
 import argparse
@@ -10,45 +11,56 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from benchmarks.campaign.draw import draw_fit, draw_table
+from benchmarks.campaign import r_tables
+from benchmarks.campaign.draw import Fit, Table, draw_fit, draw_table
 from benchmarks.campaign.truth import Reference
 from benchmarks.campaign.verdict import Verdict, judge
 
 FITS_PER_TABLE = 5  # The SVD takes longer than a fit, so several share it.
-FINDINGS = ("miss", "low estimate")
+FINDINGS = ("miss", "low estimate", "needless warning")
 OUTCOMES = ("right", "fair warning", "false alarm", "unjudged", *FINDINGS)
 
 
 def verdicts(numbers: range) -> Iterator[Verdict]:
-    """Judge these fits, and print how to repeat each finding and false alarm."""
     for table_number, group in itertools.groupby(numbers, lambda each: each // FITS_PER_TABLE):
         table = draw_table(table_number)
         reference = Reference(table)
         for number in group:
-            fit = draw_fit(number, table)
-            again = f"python -m benchmarks.campaign --first {number} --fits 1"
-            again += f"\n  {table.description}\n  {fit}"
-            try:
-                verdict = judge(table, fit, reference)
-            except Exception as error:
-                error.add_note(f"To repeat it: {again}")
-                raise
-            if verdict.outcome in (*FINDINGS, "false alarm"):
-                finding = verdict.fault or verdict.warning
-                if verdict.outcome == "low estimate":
-                    finding = f"the error is {verdict.error:.1e}, not {verdict.estimate:.1e}"
-                print(f"{verdict.outcome}: {again}\n  {verdict.route}: {finding}", flush=True)
-            yield verdict
+            yield _reported(table, draw_fit(number, table), reference, f"--first {number} --fits 1")
+
+
+def verdicts_on_r_tables() -> Iterator[Verdict]:
+    for table in r_tables.tables():
+        reference = Reference(table)
+        yield from (_reported(table, fit, reference, "--r-tables") for fit in r_tables.FITS)
+
+
+def _reported(table: Table, fit: Fit, reference: Reference, arguments: str) -> Verdict:
+    """Judge a fit, and print how to repeat it if it is a finding or a false alarm."""
+    again = f"python -m benchmarks.campaign {arguments}\n  {table.description}\n  {fit}"
+    try:
+        verdict = judge(table, fit, reference)
+    except Exception as error:
+        error.add_note(f"To repeat it: {again}")
+        raise
+    if verdict.outcome in (*FINDINGS, "false alarm"):
+        finding = verdict.fault or verdict.warning
+        if verdict.outcome == "low estimate":
+            finding = f"the error is {verdict.error:.1e}, not {verdict.estimate:.1e}"
+        print(f"{verdict.outcome}: {again}\n  {verdict.route}: {finding}", flush=True)
+    return verdict
 
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.campaign", description=__doc__)
     parser.add_argument("--fits", type=int, default=1000, help="how many fits to make")
     parser.add_argument("--first", type=int, default=0, help="the number that seeds the first fit")
+    parser.add_argument("--r-tables", action="store_true", help="fit R's data sets instead")
     options = parser.parse_args(arguments)
     if options.fits < 1 or options.first < 0:
         parser.error("--fits must be at least 1, and --first at least 0")
-    found = list(verdicts(range(options.first, options.first + options.fits)))
+    numbers = range(options.first, options.first + options.fits)
+    found = list(verdicts_on_r_tables() if options.r_tables else verdicts(numbers))
 
     print("\n| " + " | ".join(["Route", "Fits", *map(str.capitalize, OUTCOMES)]) + " |")
     print("| --- " * (2 + len(OUTCOMES)) + "|")

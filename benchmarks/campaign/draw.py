@@ -43,6 +43,7 @@ class Table:
     missing: str = "raise"
     n_imputed: int | None = None  # The count of components, on which imputed values depend.
     forgetting: float | None = None  # What the weights so far are multiplied by before each batch.
+    wants_all: bool = False  # Whether its smallest variances are the point of it.
 
     @property
     def faded_weights(self) -> Array | None:
@@ -211,6 +212,40 @@ def _copy_columns(rng: Random, X: Array) -> None:
 # so that adding one leaves the other tables, and the numbers that tests cite, as they are.
 RARE_CHANGES = {"a huge row": _dwarf, "copied columns": _copy_columns}
 
+
+def _relations(rng: Random) -> Array:
+    """Amounts of very different sizes, some exact sums and differences of them, and small rates."""
+    n, count = int(_decades(rng, 1.3, 3.5)), rng.integers(2, 7)
+    amounts = rng.lognormal(0, rng.uniform(0.2, 2), (n, count)) * _decades(rng, 2, 9, count)
+    amounts = amounts.round(pick(rng, [0, 0, 2]))
+    totals = amounts @ rng.integers(-1, 2, (count, rng.integers(0, 3)))
+    rates = rng.standard_normal((n, m := rng.integers(1, 12))) * _decades(rng, -3, 1, m)
+    columns = [amounts, amounts.sum(axis=1, keepdims=True), totals, rates + pick(rng, [0, 1, 100])]
+    if rng.random() < 0.4:  # Shares of the total, to some digits.
+        columns.append((100 * amounts / columns[1]).round(pick(rng, [1, 4, 8, 15])))
+    if rng.random() < 0.3:  # When each began and ended.
+        start = 1.7e9 + np.sort(rng.uniform(0, 3e7, (n, 1)), axis=0)
+        columns += [start, start + rng.exponential(_decades(rng, -1, 3), (n, 1))]
+    return rng.permutation(np.hstack(columns), axis=1)
+
+
+def _glitch(rng: Random, X: Array) -> None:
+    """The rows share a factor, and for a moment some columns all read one huge value."""
+    (n, d), size = X.shape, X.std()
+    X += _decades(rng, 0, 2) * size * rng.standard_normal((n, 1)) * rng.standard_normal(d)
+    start, columns = pick(rng, [0, rng.integers(n)]), rng.random(d) < rng.uniform(0.05, 1)
+    X[start : start + pick(rng, [1, 1, 3, 20]), columns] = _decades(rng, 1.5, 7) * X.std()
+
+
+def _near_ties(rng: Random, size: int) -> Array:
+    """Falling variances in pairs, each split by about `tol`, so that a cut may fall within one."""
+    pairs = np.repeat(np.arange(1.0, size + 1) ** -rng.uniform(0.5, 2.5), 2)[:size]
+    return pairs * (1 + _decades(rng, -7, -4, size))
+
+
+# These take the place of some tables, by a generator of their own too.
+LATER_KINDS = ["relations"] * 3 + ["a glitch"] * 2 + ["near ties"] + [None] * 14
+
 WEIGHTS = {
     "mask": lambda rng, n: rng.random(n) < 0.8,
     "frequencies": lambda rng, n: rng.integers(0, 5, n),
@@ -273,6 +308,24 @@ def _as_dtype(rng: Random, X: Array, dtype: str) -> Array:
     return np.trunc(X * (top / np.abs(X).max())).astype(dtype)
 
 
+def _with_relations(rng: Random) -> Table:
+    X, dtype = _relations(rng), pick(rng, ["float64"] * 5 + ["float32"])
+    weights = pick(rng, [*WEIGHTS, *[None] * 9])
+    center, scale = rng.random() < 0.9, pick(rng, ["standard", *[None] * 7])
+    forgetting = pick(rng, [0.9, None, None]) if len(X) >= 20 * FADED_BATCHES else None
+    notes = ["relations", weights, scale, not center and "uncentred", forgetting and "forgetting"]
+    return Table(
+        values=X.astype(dtype),
+        is_sparse=False,
+        center=center,
+        scale=scale,
+        weights=WEIGHTS[weights](rng, len(X)) if weights else None,
+        description=", ".join([f"{len(X)} x {X.shape[1]} {dtype}", *filter(None, notes)]),
+        forgetting=forgetting,
+        wants_all=True,
+    )
+
+
 def draw_table(number: int) -> Table:
     rng = np.random.default_rng([0, number])
     missing = pick(rng, ["impute", "impute", "mean", "drop", *["raise"] * 14])
@@ -281,12 +334,20 @@ def draw_table(number: int) -> Table:
     kind = pick(rng, [*SPECTRA, *MOSTLY_ZEROS, "plateau", "counts"])
     if missing == "impute" and rng.random() < 0.5:
         kind = "factors"
-    if kind in SPECTRA:
+    later = None if missing == "impute" else pick(np.random.default_rng([12, number]), LATER_KINDS)
+    if later == "relations":
+        return _with_relations(rng)
+    if later == "near ties":
+        kind, X = later, _with_spectrum(rng, n, d, _near_ties(rng, min(n - 3, d)))
+    elif kind in SPECTRA:
         X = _with_spectrum(rng, n, d, SPECTRA[kind](rng, min(n - 3, d)))
     else:
         X = MOSTLY_ZEROS[kind](rng, n, d)
     notes = [kind]
-    if change := pick(rng, [*CHANGES, "repeated rows", *[None] * 5]):
+    if later == "a glitch":
+        _glitch(rng, X)
+        notes.append(later)
+    elif change := pick(rng, [*CHANGES, "repeated rows", *[None] * 5]):
         CHANGES[change](rng, X)
         notes.append(change)
     elif change := pick(own := np.random.default_rng([11, number]), [*RARE_CHANGES, *[None] * 4]):
@@ -361,6 +422,8 @@ def draw_fit(number: int, table: Table) -> Fit:
         counts.append(round(rng.uniform(0.05, 0.6), 3))
         if solver != "krylov" or most < 150:  # Krylov is slow to find most of a large spectrum.
             counts += [None, pick(rng, [0.9, 0.99, 0.9999])]
+    if table.wants_all:
+        counts += [most] * 20
     tol = pick(rng, [1e-5] * 7 + [1e-3, 3e-6, 1e-8])
     return Fit(
         n_components=table.n_imputed or pick(rng, counts),

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 import gpca
+from benchmarks.campaign import extended
 from benchmarks.campaign.draw import Table
 from benchmarks.data import Array
 from tests.reference import Exact, exact
@@ -35,6 +36,7 @@ class Reference:
         kept = slice(None) if weights is None else weights > 0
         self._table, self._weights, self.doubt = table, kept_weights(table), 0.0
         self._values = table.values[kept]
+        self.is_extended = False  # Whether the answer was found in extended precision.
         self._gaps = None if table.missing in ("raise", "drop") else table.gaps[kept]
 
     def exact(self, near: gpca.Model) -> Exact | None:
@@ -51,10 +53,26 @@ class Reference:
     @functools.cached_property
     def _from_scratch(self) -> Exact | None:
         if self._gaps is None:
-            return self._pca(self._values)
+            return self._of_complete_rows()
         if self._table.missing == "mean":
             return self._pca(self._by_means)
         return self._limit(self._by_means, _PLAIN_ROUNDS, mixes=False)
+
+    def _of_complete_rows(self) -> Exact:
+        """Repeated rows are merged, since LAPACK's sums of them all round the same way."""
+        whole, center = self._pca(self._values), self._table.center
+        keys = np.ascontiguousarray(self._values).view(f"V{self._values[0].nbytes}")[:, 0]
+        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+        X, weights, found = self._values[firsts], np.bincount(groups, self._weights), whole
+        if len(X) < len(keys):
+            found = exact(X, center=center, scale=whole.scale, weights=weights)
+        if extended.is_affordable(X):
+            found, self.is_extended = extended.resolved(found, X, weights, center=center), True
+        missing = len(whole.variances) - len(found.variances)
+        return whole._replace(
+            variances=np.pad(found.variances, (0, missing)),
+            components=np.pad(found.components, ((0, missing), (0, 0))),
+        )
 
     def _pca(self, X: Array) -> Exact:
         return exact(X, center=self._table.center, scale=self._table.scale, weights=self._weights)

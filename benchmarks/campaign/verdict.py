@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import gpca
+from benchmarks.campaign import extended
 from benchmarks.campaign.draw import Fit, Table
 from benchmarks.campaign.routes import READ_ONCE, run
 from benchmarks.campaign.truth import Reference, kept_weights
@@ -14,9 +15,12 @@ from tests.reference import Exact
 
 # Of the reference's singular values, as a share of the largest. Repeated rows bring it near this.
 _SVD_ROUNDING = 5e-14
+_EXTENDED_ROUNDING = 100 * extended.ROUNDOFF  # The same, of the columns along each axis.
 _SUMS_ROUNDING = 1e-11  # Of its scales: plain sums of 100,000 terms, which may all round alike.
 _BORROWED = 1e-3  # What the floor of a column that is all rounding may exceed its variance by.
 _REAL_SHARE = 1e-5  # Null axes that hold more of the total than this, and than `tol`, must warn.
+_OUTLYING = 1e6  # A floor may be that of outliers until they make it this much larger.
+_RESOLVABLE = 1e-20  # Of its columns' squares. float64 resolves any variance above this share.
 _FLOOR_MARGIN = 2  # A null axis is known only roughly, and so is the floor along it.
 _APART = 0.8  # An axis is checked if its neighbours' variances differ from its own by this ratio.
 
@@ -28,6 +32,7 @@ class Verdict:
     error: float  # The largest relative error of a variance, or NaN if there is no reference.
     estimate: float  # What the fit said of that error.
     route: str  # The solver that ran, or what stood between it and the data.
+    needs_no_warning: bool = False  # Whether the rows are at hand, and float64 resolves them.
 
     @property
     def outcome(self) -> str:
@@ -36,6 +41,8 @@ class Verdict:
         # An estimate of 1 or more says that the variances may be anything.
         if self.estimate + _SUMS_ROUNDING < min(self.error, 1) and (self.warning or not self.fault):
             return "low estimate"
+        if self.warning and self.needs_no_warning:
+            return "needless warning"
         if self.warning:
             return "fair warning" if self.fault else "false alarm"
         return "miss" if self.fault else "right"
@@ -51,7 +58,11 @@ def judge(table: Table, fit: Fit, reference: Reference) -> Verdict:
     truth = reference.exact(near=model)
     if truth is None:
         return Verdict(None, None, np.nan, model.info.error, route)
-    error = max(0, _variance_error(model, truth, _floors(table, fit, truth)) - reference.doubt)
+    floors, terms, by_column = _floors(table, fit, truth)
+    rounding = _SVD_ROUNDING * truth.variances[0] ** 0.5
+    if reference.is_extended:
+        rounding = np.minimum(rounding, _EXTENDED_ROUNDING * terms[: model.n_components] ** 0.5)
+    error = max(0, _variance_error(model, truth, floors, rounding) - reference.doubt)
     fault = f"a variance is off by {error:.1e}" if not error <= fit.tol else None
     return Verdict(
         fault=fault
@@ -62,27 +73,67 @@ def judge(table: Table, fit: Fit, reference: Reference) -> Verdict:
         error=error,
         estimate=model.info.error,
         route=route,
+        needs_no_warning=bool(caught)
+        and _has_defaults(table, fit)
+        and _is_resolvable(model, truth, floors, terms, by_column),
     )
 
 
-def _floors(table: Table, fit: Fit, truth: Exact) -> Array:
-    """The variance below which each exact axis may be called null, as docs/accuracy.md has it."""
-    epsilon = 2.0**-23 if table.values.dtype in (np.float16, np.float32) else 2.0**-52
-    weights = kept_weights(table)
+def _has_defaults(table: Table, fit: Fit) -> bool:
+    is_default = fit.solver == "auto" and fit.tol == 1e-5
+    return is_default and table.gaps is None and fit.form not in READ_ONCE
+
+
+def _is_resolvable(
+    model: gpca.Model, truth: Exact, floors: Array, terms: Array, by_column: Array
+) -> bool:
+    """Whether each variance is within float64's reach, or else plainly null and no loss."""
+    count = model.n_components
+    is_real = truth.variances > np.maximum(_FLOOR_MARGIN * floors, _RESOLVABLE * terms)
+    is_null = truth.variances <= floors / 100
+    if (
+        is_faint := is_null & (floors > 0)
+    ).any():  # A mixture of them may be real, and out of reach.
+        axes = truth.components[is_faint] / np.sqrt(floors[is_faint])[:, None]
+        room = axes * by_column @ axes.T - 100 * np.diag(
+            truth.variances[is_faint] / floors[is_faint]
+        )
+        is_null &= np.linalg.eigvalsh(room)[0] > 0
+    is_loss = truth.variances[~is_real].sum() > _REAL_SHARE / 2 * truth.variances.sum()
+    fits_single = np.all(abs(np.log10(truth.variances[is_real])) < 37)  # As `many` gives them.
+    return bool((is_real | is_null)[:count].all() and fits_single and not is_loss)
+
+
+def _floors(table: Table, fit: Fit, truth: Exact) -> tuple[Array, Array, Array]:
+    """The variance below which each exact axis may be called null, as docs/accuracy.md has it.
+
+    After it come the mean square of the terms of each axis's score, and each column's own floor.
+    """
+    dtype, weights, (n, d) = table.values.dtype, kept_weights(table), truth.scaled.shape
+    is_narrow = dtype in (np.float16, np.float32)
+    epsilon = 2.0**-23 if is_narrow else 2.0**-52 * (dtype.kind == "f" or table.gaps is not None)
     mean = np.average(truth.scaled, axis=0, weights=weights)
     variance = np.average((truth.scaled - mean) ** 2, axis=0, weights=weights)
-    squares = (mean + truth.mean / truth.scale) ** 2 + variance
-    least_share = 1e-13 if fit.form in READ_ONCE else 1e-16 if table.missing == "impute" else 1e-22
-    floors = (4 * epsilon) ** 2 * squares + least_share * variance
-    held = variance if table.center else squares
+    far, edge = (mean + truth.mean / truth.scale) ** 2, (1 + (d / n) ** 0.5) ** 2
+    share = 1e-13 if fit.form in READ_ONCE and is_narrow else 1e-27 * max(10, d)
+    share = 1e-16 if table.missing == "impute" else share
+    floors = epsilon**2 * (min(edge / 4, 16) * far + min(4 * edge, 16) * variance)
+    floors += share * variance + 1e-29 * far * (not table.center)
+    held = variance if table.center else variance + far
     least_sound = np.min(held, where=held > floors, initial=np.inf)
-    return truth.components**2 @ np.minimum(floors, held + _BORROWED * (held + least_sound))
+    squares = truth.components**2
+    by_column = np.minimum(floors, held + _BORROWED * (held + least_sound))
+    # One row's rounding can hide only one axis, so the floor of a typical row is what counts.
+    some = (truth.scaled + truth.mean / truth.scale)[:: 1 + n // 200] ** 2 @ squares.T
+    typical = np.median(some, axis=0) / (squares @ (variance + far) + 1e-300)
+    shares = np.where(typical > 0, np.minimum(1, _OUTLYING * typical), 1)
+    return shares * (squares @ by_column), squares @ held, by_column
 
 
-def _variance_error(model: gpca.Model, truth: Exact, floors: Array) -> float:
+def _variance_error(model: gpca.Model, truth: Exact, floors: Array, rounding: Array) -> float:
     """The error beyond what the reference's own rounding may explain."""
     found, count = model.explained_variance, model.n_components
-    exact, rounding = truth.variances[:count], _SVD_ROUNDING * truth.variances[0] ** 0.5
+    exact = truth.variances[:count]
     excess = np.abs(found - exact) - rounding * (2 * np.sqrt(exact) + rounding)
     is_null = (found == 0) & (exact <= _FLOOR_MARGIN * floors[:count])
     is_off = (excess > 0) & ~is_null | np.isnan(found)

@@ -59,7 +59,7 @@ def _updates(kind: str, X: Array, exact: Array, bench: Bench) -> Case:
 
     ours = updating(batches, exact)
     ways = _each_way(ours, X, bench)
-    single = updating(batches, exact, "gpca, in float32", precision="single")
+    single = updating(batches, exact, "gpca, in fewer slices", precision="single")
     # On a card that is quick in float64, the question is whether gpca chose the quicker way.
     target = faster(5, _IN_DOUBLE) if engine.traits.has_slow_double else within(1.1, _SLICED)
     entries = [ours, *ways, single, bare("float32"), bare("float64")]

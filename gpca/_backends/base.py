@@ -186,9 +186,6 @@ class Engine:
     def cast(self, block: Array, dtype: Any) -> Array:
         return self.xp.astype(block, dtype, copy=False)
 
-    def pick_rows(self, block: Array, rows: Array) -> Array:
-        return self.xp.take(block, rows, axis=0)
-
     def transposed(self, matrix: Array) -> Array:
         """`matrix.T`, laid out to be the right-hand side of many products."""
         return matrix.T
@@ -215,8 +212,7 @@ class Engine:
         """Z = (block - shift) * factors[:, None] in `dtype`, and its `sums_and_squares`.
 
         The shift and the factors are in `dtype` too. If there is nothing to change, Z is the block
-        itself, and `gram` needs no copy of it. The sums are those of Z as it was rounded. They are
-        added in float64, or in float32 runs so short that they round far less than `gram` does.
+        itself, and `gram` needs no copy of it. The sums, in float64, are of Z as it was rounded.
         """
         moved = self._moved(block, dtype, shift, factors)
         wide = self.cast(moved, self.xp.float64)
@@ -225,10 +221,10 @@ class Engine:
 
     def shift_and_gram(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
-    ) -> tuple[Array, Array, Array]:
-        """What `shift_and_sum` gives, and then the `gram` of Z."""
+    ) -> tuple[Array, Array]:
+        """The sums and squares of that Z, and its `gram`. They need be no finer than the `gram`."""
         moved, totals = self.shift_and_sum(block, dtype, shift, factors)
-        return moved, totals, self.gram(moved)
+        return totals, self.gram(moved)
 
     def sums_and_squares(
         self, block: Array, shift: Array | None = None, factors: Array | None = None
@@ -295,6 +291,10 @@ class Engine:
         check_room(what, square_bytes(width), self.free_memory, self.device, remedy)
         if not self.can_decompose(width):
             check_room_on_host(width)
+
+    def triangle(self, matrix: Array) -> Array:
+        """R of the QR factorisation of a matrix, or of each in a stack."""
+        return self.xp.linalg.qr(matrix)[1]
 
     def can_decompose(self, size: int) -> bool:
         """Whether the device can take the `eigh` of this size. If not, the host does."""

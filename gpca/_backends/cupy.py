@@ -189,6 +189,9 @@ class CupyEngine(Engine):
     def column_range(self, block: Array) -> tuple[Array, Array]:
         return kernels.column_range(block)
 
+    def triangle(self, matrix: Array) -> Array:
+        return cupy.linalg.qr(matrix, "r")
+
     def can_decompose(self, size: int) -> bool:
         if cupy.cuda.runtime.is_hip:
             return True

@@ -15,11 +15,14 @@ from gpca._backends.traits import FUSED_CPU, Traits
 
 _THIN = 32  # With more columns than this, a product repays the copy that BLAS makes.
 _UNPACKED = 10**6  # OpenBLAS's own limit, in multiplications, for its kernels that make no copy.
+# Two AVX-512 registers of float64, and rows that stay in the first cache. Wider tables gain little.
+_STRIP, _STRIP_ROWS, _WIDEST_IN_STRIPS = 16, 1024, 64
 _RUN = 32  # A float32 sum this short errs by about one roundoff, and by 8 at the very worst.
-_CACHED = 2**17  # Numbers that stay in the cache as float64. With fewer, threads queue for the GIL.
+_CACHED = 2**19  # Numbers that stay in the cache as float64. With fewer, threads queue for the GIL.
 _LONG_ROW = 2**13  # Numbers. It is the size of NumPy's buffer, which shorter rows are copied to.
 _SLAB_ROWS = 2**14  # BLAS adds these in some 64 runs, whose sum rounds less than one run does.
 _LEAST_ROWS = 16  # With fewer at a time, adding up the partial sums would be much of the work.
+_HALF_BIAS, _DENORMAL = np.float32(2.0**112), np.int32(1).view(np.float32)
 # Sparse multiply-adds. On two cores, the time saved on so many is about what Numba takes to load.
 _REPAYS_NUMBA = 2e9
 
@@ -86,13 +89,12 @@ class NumpyEngine(Engine):
         return threads.taken_from_blas()
 
     def cast(self, block: Array, dtype: Any) -> Array:
+        if block.dtype == np.float16 and dtype != np.float16:
+            block = _widened(block)
         # NumPy hands a product to BLAS only if one axis has unit stride and neither is reversed.
         if block.itemsize in block.strides and min(block.strides) > 0 and block.flags.aligned:
             return block.astype(dtype, copy=False)
         return block.astype(dtype)
-
-    def pick_rows(self, block: Array, rows: Array) -> Array:
-        return block[rows]  # `take` would first copy all of a block that is stored by columns.
 
     def transposed(self, matrix: Array) -> Array:
         # A sparse product reads its rows at random, so each should start on a cache line.
@@ -103,6 +105,7 @@ class NumpyEngine(Engine):
         return aligned
 
     def subtract(self, block: Array, row: Array) -> Array:
+        block = _widened(block) if block.dtype == np.float16 else block
         result = np.empty_like(block, row.dtype)
         if block.dtype != row.dtype:
             result[...], block = block, result
@@ -136,6 +139,14 @@ class NumpyEngine(Engine):
         return result
 
     def gram(self, block: Array) -> Array:
+        is_narrow = block.dtype == np.float64 and 2 < block.shape[1] <= _WIDEST_IN_STRIPS
+        if (
+            is_narrow
+            and len(block) >= 4 * _STRIP_ROWS
+            and block.flags.c_contiguous
+            and _skips_packing()
+        ):
+            return _gram_in_strips(block)
         # NumPy sees the symmetry and calls syrk.
         return _in_slabs(lambda slab: slab.T @ slab, block)
 
@@ -151,17 +162,21 @@ class NumpyEngine(Engine):
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
     ) -> tuple[Array, Array]:
         moved = self._moved(block, dtype, shift, factors)
-        return moved, _with_true_squares(_sums_in_runs(moved, factors), moved)
+        if dtype != np.float64:
+            totals = self.sums_and_squares(moved)
+            if factors is not None:
+                totals[0] = _sums(moved, factors)
+            return moved, totals
+        totals = np.array([_sums(moved, factors), self.column_squares(moved)])
+        return moved, _with_true_squares(totals, moved)
 
     def shift_and_gram(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
-    ) -> tuple[Array, Array, Array]:
-        if dtype != np.float64:
-            return super().shift_and_gram(block, dtype, shift, factors)
+    ) -> tuple[Array, Array]:
         moved = self._moved(block, dtype, shift, factors)
-        product = self.gram(moved)  # In float64, its diagonal is as good as any sum of squares.
-        totals = np.array([self.column_sums(moved, factors), product.diagonal()])
-        return moved, _with_true_squares(totals, moved), product
+        product = self.gram(moved)
+        totals = np.array([_sums(moved, factors), product.diagonal()])
+        return _with_true_squares(totals, moved), product
 
     def sums_and_squares(
         self, block: Array, shift: Array | None = None, factors: Array | None = None
@@ -181,6 +196,9 @@ class NumpyEngine(Engine):
 
     def column_range(self, block: Array) -> tuple[Array, Array]:
         return block.min(axis=0), block.max(axis=0)
+
+    def triangle(self, matrix: Array) -> Array:
+        return np.linalg.qr(matrix, "r")
 
     def eigh(self, matrix: Array) -> tuple[Array, Array]:
         values, vectors = np.linalg.eigh(matrix)
@@ -216,6 +234,34 @@ def _in_slabs(product: Callable[..., Array], *operands: Array) -> Array:
     return np.sum([product(*(x[slab] for x in operands)) for slab in slabs], axis=0, dtype=float)
 
 
+def _widened(halves: Array) -> Array:
+    """float16 as float32, in a fifth of the time that NumPy takes.
+
+    With its bits moved into place, a number lacks only a factor for the exponent's other bias.
+    That is not so for infinity and NaN, or if some library has set denormals to be read as zero.
+    """
+    bits = halves.view(np.int16)
+    if not (bits & 0x7FFF).max(initial=0) < 0x7C00 or not _DENORMAL * _HALF_BIAS:
+        return halves.astype(np.float32)
+    wide = bits.astype(np.int32)
+    wide <<= 13
+    wide &= ~0x70000000  # The sign has spread into these.
+    return np.multiply(wide.view(np.float32), _HALF_BIAS, out=wide.view(np.float32))
+
+
+def _gram_in_strips(block: Array) -> Array:
+    """`block.T @ block`, as products that are too small for BLAS to pack. It saves a third."""
+    (n_rows, width), strip = block.shape, min(_STRIP, -(-block.shape[1] // 2))
+    whole = n_rows // (slab := min(_STRIP_ROWS, _UNPACKED // (strip * width))) * slab
+    slabs, upper = block[:whole].reshape(-1, slab, width), block[whole:].T @ block[whole:]
+    for start in range(0, width, strip):
+        # The last strip takes a column too many, or NumPy would see the symmetry and call syrk.
+        first = start - (start + strip >= width)
+        products = slabs[..., start : start + strip].mT @ slabs[..., first:]
+        upper[start : start + strip, first:] += products.sum(axis=0)
+    return np.where(np.tri(width, dtype=bool), upper.T, upper)
+
+
 def _with_true_squares(totals: Array, block: Array) -> Array:
     """The sums and squares, where the squares are 0 only for a column of zeros."""
     if len(zero := (totals[1] == 0).nonzero()[0]):
@@ -226,36 +272,30 @@ def _with_true_squares(totals: Array, block: Array) -> Array:
     return totals
 
 
-def _sums_in_runs(block: Array, factors: Array | None) -> Array:
-    """`factors @ block` and the column sums of its squares, in float64.
+def _sums(block: Array, factors: Array | None) -> Array:
+    """`factors @ block`, in float64.
 
     Widening a float32 block would take as long as a narrow product. So its rows are summed in
     float32 in runs of `_RUN`, and only the results are widened.
     """
     (rows, width), run = block.shape, _RUN
     if block.dtype == np.float64 or rows < run:
-        block = block.astype(np.float64, copy=False)
-        sums = (np.ones(rows) if factors is None else factors) @ block
-        return np.array([sums, np.einsum("ij,ij->j", block, block)])
+        return HOST.column_sums(block.astype(np.float64, copy=False), factors)
     whole = rows // run * run
     runs = block[:whole].reshape(run, -1, width)  # Row i of each run is `runs[i]`.
-    # The results are laid out as the block is, so that the inner loops are long and contiguous.
-    ones, by_columns = _ones(block.dtype)[:run], block.strides[0] < block.strides[1]
-    parts = np.empty((2, width, whole // run) if by_columns else (2, whole // run, width), "f4")
-    sums, squares = parts.mT if by_columns else parts
+    ones = _ones(block.dtype)[:run]
     if factors is not None:
-        np.einsum("ri,rij->ij", factors[:whole].reshape(run, -1), runs, out=sums)
-    elif by_columns:
-        np.matmul(ones, runs.transpose(2, 0, 1), out=sums.T)
+        sums = np.einsum("ri,rij->ij", factors[:whole].reshape(run, -1), runs)
+    elif block.strides[0] < block.strides[1]:  # The inner loops follow the block's own layout.
+        sums = (ones @ runs.transpose(2, 0, 1)).T
     elif block.flags.c_contiguous:
-        np.matmul(ones, runs.reshape(run, -1), out=sums.reshape(-1))
+        sums = (ones @ runs.reshape(run, -1)).reshape(-1, width)
     else:
-        runs.sum(axis=0, out=sums)
-    np.einsum("rij,rij->ij", runs, runs, out=squares)
-    totals = np.ones(whole // run) @ (parts.mT if by_columns else parts).astype(np.float64)
+        sums = runs.sum(axis=0)
+    total = HOST.column_sums(sums.astype(np.float64))
     if whole < rows:
-        totals += _sums_in_runs(block[whole:], None if factors is None else factors[whole:])
-    return totals
+        total += _sums(block[whole:], None if factors is None else factors[whole:])
+    return total
 
 
 HOST, _FUSED_HOST = NumpyEngine(), _FusedEngine()

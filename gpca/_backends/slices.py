@@ -34,14 +34,17 @@ _SLACK = 2.0**-44
 _LARGEST_SHARE = 2.0**-26  # See `charges`. It is a few thousandths of the default `tol`.
 
 
-def slices_for(engine: Engine, width: int, dtype: str) -> "Slices | None":
-    """A way to multiply blocks with the digits of this dtype, if it pays and can be trusted."""
+def slices_for(engine: Engine, width: int, dtype: str, *, few: bool = False) -> "Slices | None":
+    """A way to multiply blocks with the digits of this dtype, if it pays and can be trusted.
+
+    With `few`, each number keeps 24 bits of its column's largest, and `charges` counts the rest.
+    """
     if width < LEAST_WIDTH or not engine.traits.has_slices or not _trust(engine).is_set():
         return None
     # Floats get 15 bits or more beyond their own, so that values far below the largest stay exact.
     # Bytes need a ninth bit once they are shifted.
     count = 2 if dtype in ("bool", "int8", "uint8") else 5 if dtype == "float32" else 4
-    return Slices(engine, width, count)
+    return Slices(engine, width, min(count, 3) if few else count)
 
 
 def distrust(engine: Engine) -> None:

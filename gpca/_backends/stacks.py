@@ -14,6 +14,7 @@ from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
 from gpca._backends.numpy import HOST
 
 _ORTHONORMAL = 1e-14  # Rows whose products are off by less are left as they are.
+_LOW_BITS = 2**11 - 1  # Without these, float64 holds any 64-bit integer.
 # NumPy starts its inner loop afresh for each row. So where the rows of a stack are this short, they
 # are laid out along another axis.
 _SHORT_ROW = 8
@@ -28,11 +29,27 @@ def namespace_of(engine: Engine) -> Any:
     return _QUICK_NUMPY if engine is HOST else engine.xp
 
 
-def as_floats(xp: Any, X: Array) -> Array:
-    """X in a dtype that every library widens by itself when it meets float64."""
+def subtract(xp: Any, X: Array, origin: Array) -> Array:
+    """`X - origin` for a float64 origin, with no rounding of X first."""
+    if not _has_long_integers(xp, X):
+        return as_numbers(xp, X) - origin
+    low = X & _LOW_BITS
+    return xp.astype(X ^ low, xp.float64) - origin + xp.astype(low, xp.float64)
+
+
+def as_numbers(xp: Any, X: Array) -> Array:
+    """X as floats that every library widens by itself, unless it has integers too long for that."""
+    if _has_long_integers(xp, X):
+        return X
     if xp is _QUICK_NUMPY and X.ndim > 2 and X.shape[-1] <= _SHORT_ROW:
         return X.mT.astype(np.float64, order="C").mT
     return X if X.dtype in (xp.float64, xp.float32) else xp.astype(X, xp.float64)
+
+
+def _has_long_integers(xp: Any, X: Array) -> bool:
+    """In either order of bytes. A dtype's name is slow to get, so floats are ruled out first."""
+    dtype = X.dtype
+    return dtype not in (xp.float64, xp.float32) and "int64" in str(getattr(dtype, "name", dtype))
 
 
 def places(xp: Any, like: Array) -> Array:
@@ -153,4 +170,7 @@ def ranges(xp: Any, X: Array, weights: Array | None) -> Array:
     if weights is not None:
         counts = weights[..., None] > 0
         least, greatest = xp.where(counts, least, math.inf), xp.where(counts, greatest, -math.inf)
-    return xp.max(greatest, axis=-2) - xp.min(least, axis=-2)
+    lowest = xp.min(least, axis=-2, keepdims=True)
+    if _has_long_integers(xp, X):
+        return ranges(xp, subtract(xp, X, lowest), weights)
+    return xp.max(greatest, axis=-2) - lowest[..., 0, :]

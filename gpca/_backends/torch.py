@@ -82,6 +82,9 @@ class TorchEngine(Engine):
     def detach(self, array: Array) -> Array:
         return array.detach()
 
+    def triangle(self, matrix: Array) -> Array:
+        return torch.linalg.qr(matrix, "r")[1]
+
     def needs_whole(self, like: Array) -> bool:
         # The backward pass of each block would copy the whole gradient.
         return bool(torch.is_grad_enabled() and getattr(like, "requires_grad", False))
@@ -97,12 +100,16 @@ class _CudaEngine(OnCuda, TorchEngine):
     pass
 
 
+_DTYPES = {torch.float32: np.float32, torch.float64: np.float64, None: None}
+
+
 def _by_numpy(name: str) -> Any:
     """The host's primitive, on the memory of CPU tensors."""
 
-    def primitive(self: TorchEngine, *tensors: Array) -> Any:
-        arrays = [None if tensor is None else self.to_host(tensor) for tensor in tensors]
-        result = getattr(HOST, name)(*arrays)
+    def primitive(self: TorchEngine, *given: Any) -> Any:
+        result = getattr(HOST, name)(
+            *(self.to_host(each) if torch.is_tensor(each) else _DTYPES[each] for each in given)
+        )
         wrap = torch.from_numpy
         return tuple(map(wrap, result)) if isinstance(result, tuple) else wrap(result)
 
@@ -122,16 +129,9 @@ class _CpuFittingEngine(TorchEngine):
     column_sums = _by_numpy("column_sums")
     column_squares = _by_numpy("column_squares")
     sums_and_squares = _by_numpy("sums_and_squares")
-
-    def shift_and_sum(
-        self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
-    ) -> tuple[Array, Array]:
-        data, *rest = (
-            None if part is None else self.to_host(part) for part in (block, shift, factors)
-        )
-        kind = np.float32 if dtype == torch.float32 else np.float64
-        moved, totals = HOST.shift_and_sum(data, kind, *rest)
-        return self.from_host(moved), self.from_host(totals)
+    shift_and_sum = _by_numpy("shift_and_sum")
+    shift_and_gram = _by_numpy("shift_and_gram")
+    triangle = _by_numpy("triangle")
 
     def spread(
         self, task: Callable[[Iterable[Item]], Result], items: Sequence[Item], scratch: int

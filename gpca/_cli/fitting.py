@@ -4,15 +4,12 @@ import sys
 import warnings
 from typing import Any, Literal
 
-import numpy as np
-
 import gpca
 from gpca._cli.arrays import Arrays, set_down
 from gpca._cli.source import Dataset
 from gpca._decomposition.count import check_count_fits
 from gpca._gaps.fit import check_count_leaves_noise
 from gpca._model import Model
-from gpca._model.derived import column_variances
 from gpca._warnings import BadValue, EmptyColumns
 
 # Above this width a covariance takes hundreds of megabytes, and another solver may need none.
@@ -56,10 +53,6 @@ def _fit_in_one_pass(source: Dataset, options: dict[str, Any]) -> Model | None:
     """None if a fit that can reread the rows may do better."""
     try:
         with warnings.catch_warnings(action="error", category=gpca.AccuracyWarning):
-            model = gpca.fit(source.values(), **options)
+            return gpca.fit(source.values(), **options)
     except gpca.AccuracyWarning:
         return None
-    # One pass can't tell a very small variance from none, and rounds it to 0 with no warning.
-    varying = int(np.count_nonzero(column_variances(model)))
-    expected = min(model.n_components, varying, model.n_samples - options["center"])
-    return model if np.count_nonzero(model.explained_variance) >= expected else None

@@ -2,7 +2,7 @@
 
 `summarise` reads the rows once, in blocks. It subtracts a point near the mean from each block
 (`shift.py`), multiplies the block by itself, and adds the products in float64 (`products.py`).
-Where the products are in float32, it measures their rounding (`audit.py`), so that step 2 knows
-how far to trust them. Summaries of different rows merge exactly (`summary.py`), which is all that
-streams and clusters need. The solvers that never form the covariance ask for its diagonal alone.
+Summaries of different rows merge exactly (`summary.py`), which is all that streams and clusters
+need. The solvers that never form the covariance ask for its diagonal alone. Where the scatter would
+lose the small variances, its triangular factor is formed from the rows themselves (`factor.py`).
 """

@@ -13,8 +13,15 @@ from typing import Literal
 
 from gpca._backends import Array, sparse
 from gpca._backends.slices import Slices, distrust, slices_for
-from gpca._covariance.audit import EXACT_BELOW, SINGLE
-from gpca._covariance.products import DOUBLE_ROUNDING, WORST_ROUNDING, Products, TooCoarse, merged
+from gpca._covariance.products import (
+    DOUBLE_ROUNDING,
+    EXACT_BELOW,
+    SINGLE_ROUNDING,
+    Products,
+    TooCoarse,
+    diagonal_of,
+    merged,
+)
 from gpca._covariance.shift import Sample, far_part
 from gpca._covariance.summary import TRACE, Summary, widest
 from gpca._inputs import Block, Rows, refuse_bad_value
@@ -23,13 +30,12 @@ Shift = Literal["mean", "large mean", "first row"]
 
 LARGEST_SQUARES = 1e300  # Leaves float64 room to add and scale them.
 _SMALLEST_SINGLE_SQUARE = 1e-30  # On average. Terms 1e-8 of this begin to underflow in float32.
+_LARGEST_SINGLE = 1e38  # A block's sum of squares that is larger overflows float32.
 _WEIGHT_RANGE = 1e12  # Weights within this factor of 1 leave float32 most of its range.
 _PRODUCT_ROWS = 4096  # With fewer, adding a wide product to the total costs over a few percent.
 # On a CPU, threads queue for the GIL between the steps on a block, so blocks hold this many numbers
-# at least. In a large table, float32 blocks hold twice as many, to be audited less often, and
-# float64 ones half as many, to keep their copies small.
+# at least. In a large table, float64 ones hold half as many, to keep their copies small.
 _BLOCK_NUMBERS, _LARGE_TABLE = 2**20, 2**23
-_SHORT_ROWS = 2048  # Twice as many blocks leave a bound that is a quarter smaller.
 _EXACT_ROWS = int(EXACT_BELOW) // 128**2  # A shifted byte is seldom above 128 in size.
 _SPARSE_PRODUCT_ROWS = 2048  # Sparse sums are added one term at a time, so long ones round badly.
 # A sparse column is shifted only if its squared mean is this many variances, and so it is mostly
@@ -55,27 +61,29 @@ class FirstPass:
         full: Whether to form the whole scatter, and not only its diagonal.
         single: Whether to form it with float32 products. Blocks that stay sparse never are.
         sliced: Whether int8 slices may take the place of float64 products, where they are quicker.
+        few_slices: Whether those need hold only the digits of a float32.
+        fine_squares: Whether the diagonal must be exact even if the products are in float32.
         extremes: Whether to find each column's range too.
+        typical: Whether to note the size of ordinary rows, from the sample that gives the shift.
         shift_by: What to subtract from dense rows. `"large mean"` leaves a small one in, which
             saves a copy. `"first row"` saves the sample, and is for float64 products only.
-        stop_early: Wait for the audit of the first block, so as not to finish a useless pass.
-        short_blocks: Give up some speed for a smaller bound on the rounding of float32 products.
     """
 
     full: bool = True
     single: bool = False
     sliced: bool = True
+    few_slices: bool = False
+    fine_squares: bool = False
     extremes: bool = False
+    typical: bool = False
     shift_by: Shift = "mean"
-    stop_early: bool = False
-    short_blocks: bool = False
 
 
 def summarise(rows: Rows, asked: FirstPass) -> Summary:
     """The summary of the rows. By default, a pass over dense rows waits for the device once.
 
     Raises:
-        TooCoarse: float32 products were asked for, and they failed their audit.
+        TooCoarse: float32 products were asked for, and can't hold these numbers.
     """
     engine, density = rows.engine, rows.engine.traits.sparse_density
     keep_sparse = rows.is_sparse and (not asked.full or rows.table.density < density)
@@ -100,7 +108,7 @@ def summarise(rows: Rows, asked: FirstPass) -> Summary:
             variance = summary.diagonal / summary.total_weight
             shift = far_part(engine, summary.mean, variance, _FAR_FOR_MATRIX)
         summary, _ = one_pass.in_double(shift)
-    return summary
+    return dataclasses.replace(summary, typical=sample.typical()) if asked.typical else summary
 
 
 def longest_block(width: int) -> int:
@@ -136,7 +144,7 @@ class _Pass:
         products, extremes = self._sum(shift, self._step(single=False), single=False, slices=slices)
         checks = [xp.max(products.squares), self._miss(products)]
         largest, missed, *rounding = engine.fetch(
-            *checks, *([products.rounding()] if slices else [])
+            *checks, *([products.rounding_of_slices()] if slices else [])
         )
         if not largest < LARGEST_SQUARES:
             refuse_overflow(self.rows)
@@ -155,21 +163,28 @@ class _Pass:
         squares = products.squares
         varies = (squares > 0) | (sample.variance > 0)
         smallest = xp.min(xp.where(varies, squares, xp.full_like(squares, LARGEST_SQUARES)))
-        rounding, smallest, missed = engine.fetch(
-            products.rounding(), smallest, self._miss(products)
+        largest, smallest, missed = engine.fetch(
+            xp.max(products.largest), smallest, self._miss(products)
         )
-        if not rounding <= WORST_ROUNDING or smallest < _SMALLEST_SINGLE_SQUARE * rows.total_weight:
+        if not largest < _LARGEST_SINGLE or smallest < _SMALLEST_SINGLE_SQUARE * rows.total_weight:
             raise TooCoarse
-        summary = self._centre(products, shift, extremes, max(float(rounding), DOUBLE_ROUNDING))
-        # The products of small whole numbers are exact, so float64 would gain nothing on them.
-        return dataclasses.replace(summary, is_coarse=rounding > SINGLE / 1000), bool(missed > 0)
+        # No partial sum of a product is larger than its diagonal, so small whole numbers are exact.
+        if self._has_whole_numbers and largest < EXACT_BELOW:
+            return self._centre(products, shift, extremes, DOUBLE_ROUNDING), bool(missed > 0)
+        if self.asked.fine_squares:  # Correct the diagonal, and leave the correlations as they are.
+            rough = diagonal_of(engine, products.matrix)
+            factors = xp.sqrt(squares / xp.where(rough > 0, rough, xp.ones_like(rough)))
+            products.matrix *= factors[:, None] * factors[None, :]
+        summary = self._centre(products, shift, extremes, SINGLE_ROUNDING)
+        return dataclasses.replace(summary, is_coarse=True), bool(missed > 0)
 
     def _slices(self) -> Slices | None:
         rows, table = self.rows, self.rows.table
         if not (self.asked.sliced and self.asked.full and table.fits_single) or self.keep_sparse:
             return None
         # A row that is multiplied by the root of its weight has as many digits as slices can hold.
-        return slices_for(rows.engine, table.width, "float32" if rows.is_weighted else table.dtype)
+        dtype = "float32" if rows.is_weighted else table.dtype
+        return slices_for(rows.engine, table.width, dtype, few=self.asked.few_slices)
 
     @property
     def _has_whole_numbers(self) -> bool:
@@ -185,19 +200,15 @@ class _Pass:
             return step
         if single and self._has_whole_numbers and rows.table.dtype.endswith("int8"):
             return _EXACT_ROWS
-        if single and self.asked.short_blocks:
-            return min(step, max(_SHORT_ROWS, rows.step()))
-        numbers = _BLOCK_NUMBERS
-        if rows.table.n_rows * width >= _LARGE_TABLE:
-            numbers = 2 * numbers if single else numbers // 2
-        return max(step, numbers // width)
+        is_halved = not single and rows.table.n_rows * width >= _LARGE_TABLE
+        return max(step, _BLOCK_NUMBERS // (1 + is_halved) // width)
 
     def _sum(
         self, shift: Array | None, step: int, *, single: bool, slices: Slices | None = None
     ) -> tuple[Products, Array | None]:
         """The products of all the blocks, and the columns' extremes if they are wanted."""
         rows, engine, xp = self.rows, self.rows.engine, self.rows.engine.xp
-        width, whole = rows.table.width, self._has_whole_numbers
+        width = rows.table.width
 
         def accumulate(blocks: Iterator[Block]) -> tuple[Products, Array | None]:
             products = Products(
@@ -205,13 +216,11 @@ class _Pass:
                 width,
                 full=self.asked.full,
                 single=single,
-                whole_numbers=whole,
+                fine_squares=self.asked.fine_squares,
                 slices=slices,
             )
             extremes = None
             for index, (data, _, weights) in enumerate(blocks):
-                if index and self.asked.stop_early:
-                    products.stop_if_coarse()
                 data = data if self.keep_sparse else sparse.dense(data)
                 if self.asked.extremes:
                     data = sparse.cast(engine, data, products.dtype)
@@ -254,6 +263,6 @@ class _Pass:
             offset=products.sums / rows.total_weight,
             scatter=scatter,
             rounding=rounding,
-            column_errors=products.column_errors() + varies * TRACE,
+            column_errors=products.column_errors(rounding) + varies * TRACE,
             extremes=extremes,
         )

@@ -1,20 +1,20 @@
 """Running float64 sums of the products of blocks with themselves."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 from gpca._backends import SMALLEST_NORMAL, Array, Engine, sparse
 from gpca._backends.slices import Slices
-from gpca._covariance.audit import SINGLE, Audit, mean_rounding
 
-DOUBLE = 2.0**-53  # The unit roundoff of float64.
+SINGLE, DOUBLE = 2.0**-24, 2.0**-53  # The unit roundoffs of float32 and float64.
 DOUBLE_ROUNDING = 64 * DOUBLE  # Of a float64 product over a block, with room to spare.
-# Half of the default `tol`. Products that round worse than this are not worth finishing.
-WORST_ROUNDING = 80 * SINGLE
+# BLAS adds some 400 terms in a run, and each may lose half a roundoff. That is more than `tol`, so
+# it only serves to rule out axes far beyond those returned. The returned ones are measured.
+SINGLE_ROUNDING = 256 * SINGLE
+EXACT_BELOW = 2.0**24  # float32 adds whole numbers exactly while their sum is below this.
 
 
 class TooCoarse(Exception):
-    """float32 products can't hold these numbers, or round them too badly."""
+    """float32 products can't hold these numbers, or their result has been measured and is off."""
 
 
 class Products:
@@ -22,8 +22,8 @@ class Products:
 
     Args:
         full: Whether to form Zᵀ Z. Otherwise only its diagonal is summed, and always in float64.
-        single: Whether to multiply in float32, and audit that.
-        whole_numbers: Whether every Z holds only whole numbers.
+        single: Whether to multiply in float32.
+        fine_squares: Whether `squares` must be summed in float64 even so.
         slices: What takes the place of float64 products, on a card where those are slow.
     """
 
@@ -34,15 +34,15 @@ class Products:
         *,
         full: bool,
         single: bool,
-        whole_numbers: bool = False,
+        fine_squares: bool = False,
         slices: Slices | None = None,
     ) -> None:
-        self._engine, self._slices = engine, slices
+        self._engine, self._slices, self._single = engine, slices, single
+        self._fine_squares = fine_squares and single
         self._totals = engine.zeros(2, width)
-        self._audit = Audit(engine, width, whole_numbers=whole_numbers) if single else None
-        self._rounding_so_far: Callable[[], Any] | None = None
         self.dtype = engine.xp.float32 if single else engine.xp.float64
         self.matrix = engine.zeros(width, width) if full else None
+        self.largest = engine.zeros(width)  # Each column's largest squares in a float32 block.
 
     @property
     def sums(self) -> Array:
@@ -61,16 +61,16 @@ class Products:
             self._add_sparse(sparse.shifted(engine, block, shift, self.dtype), factors)
         elif self.matrix is None:
             self._totals += engine.sums_and_squares(block, shift, factors)
-        elif self._slices:
-            moved, totals = engine.shift_and_sum(block, self.dtype, shift, factors)
-            engine.accumulate(self.matrix, self._slices.gram(moved))
-            self._totals += totals
         else:
-            moved, totals, product = engine.shift_and_gram(block, self.dtype, shift, factors)
+            if self._slices or self._fine_squares:
+                moved, totals = engine.shift_and_sum(block, self.dtype, shift, factors)
+                product = (self._slices or engine).gram(moved)
+            else:
+                totals, product = engine.shift_and_gram(block, self.dtype, shift, factors)
             engine.accumulate(self.matrix, product)
             self._totals += totals
-            if self._audit:
-                self._audit.add(moved, diagonal_of(engine, product), totals[1, :])
+            if self._single:
+                self.largest = engine.xp.maximum(self.largest, totals[1, :])
 
     def _add_sparse(self, block: Any, factors: Array | None) -> None:
         engine, xp = self._engine, self._engine.xp
@@ -88,43 +88,23 @@ class Products:
         self._totals += other._totals
         if self.matrix is not None:
             self.matrix += other.matrix
-        if self._audit and other._audit:
-            self._audit += other._audit
+        self.largest = self._engine.xp.maximum(self.largest, other.largest)
         return self
 
-    def column_errors(self) -> Array:
-        """The absolute error that each column brings to the products."""
-        errors = DOUBLE_ROUNDING * self.squares
+    def column_errors(self, rounding: float) -> Array:
+        """The absolute error that each column brings to products of this relative error."""
         if self._slices:
-            return errors + self._slices.charges(self.squares, DOUBLE_ROUNDING)[1]
-        return errors + self._audit.column_errors() if self._audit else errors
+            errors = self._slices.charges(self.squares, DOUBLE_ROUNDING)[1]
+            return errors + DOUBLE_ROUNDING * self.squares
+        return rounding * self.squares
 
-    def rounding(self) -> Array:
-        """The relative error of the products. It is infinite if slices gave a wrong one."""
+    def rounding_of_slices(self) -> Array:
+        """The relative error of the products. It is infinite if the card gave a wrong one."""
+        assert self._slices
         engine, xp = self._engine, self._engine.xp
-        if not self._slices:
-            mean = mean_rounding(engine, self.column_errors(), self.squares)
-            return xp.maximum(mean, self._audit.pooled_loss()) if self._audit else mean
         share, _ = self._slices.charges(self.squares, DOUBLE_ROUNDING)
         is_sound = self._slices.is_sound(diagonal_of(engine, self.matrix), self.squares)
         return xp.where(is_sound, share, xp.full_like(share, xp.inf))
-
-    def stop_if_coarse(self) -> None:
-        """Raise `TooCoarse` once the audit is known to have failed. Call it between blocks.
-
-        Only the first call waits for the device, and weighs all of the audit. Later ones look at
-        the errors seen so far, if those have arrived.
-        """
-        if not self._audit:
-            return
-        if self._rounding_so_far is None:
-            rounding = self._engine.to_host(self.rounding())
-        elif (rounding := self._rounding_so_far()) is None:
-            return
-        if not rounding <= WORST_ROUNDING:
-            raise TooCoarse
-        seen = mean_rounding(self._engine, self._engine.xp.abs(self._audit.seen), self.squares)
-        self._rounding_so_far = self._engine.peek(2 * seen)
 
 
 def diagonal_of(engine: Engine, squares: Array) -> Array:

@@ -4,6 +4,8 @@ Products round in proportion to their size, so data far from zero would lose its
 Any point near the mean prevents that, and the exact mean can be taken out after the pass.
 """
 
+from typing import Any
+
 from gpca._backends import SMALLEST_NORMAL, Array, Engine
 from gpca._inputs import Rows
 
@@ -11,6 +13,10 @@ from gpca._inputs import Rows
 # ten times that in each. Subtracting costs a copy of the data, and this costs under two bits.
 _SMALL_MEAN = 2.5
 _SMALL_MEAN_IN_DOUBLE = 10  # float64 products can spare four bits.
+UNKNOWN = 1e300  # As a typical square, it is too large to show any outlier.
+# The smallest quarter of fewer rows may be tiny by chance, so it counts as this many times larger.
+_ENOUGH_ROWS, _BY_CHANCE = 16, 1e6
+_GOLDEN = 0.6180339887  # Its multiples by square numbers have fractions that look random.
 _GRID = 4  # A float32 shift is a multiple of a power of two that is at most deviation / _GRID.
 
 
@@ -19,10 +25,14 @@ class Sample:
 
     def __init__(self, rows: Rows) -> None:
         self._engine, values = rows.engine, rows.sample()
+        self._values = values
         first = values[0, :]  # Measured from the first row, the mean of a constant column is exact.
         moments = self._engine.sums_and_squares(values, first) / values.shape[0]
         self.mean = first + moments[0, :]
         self.variance = moments[1, :] - moments[0, :] * moments[0, :]
+
+    def typical(self) -> Array:
+        return typical_squares(self._engine.xp, self._values)
 
     def has_small_mean(self, *, single: bool) -> bool:
         """Whether the products would lose little with no shift at all."""
@@ -41,6 +51,36 @@ class Sample:
         grid = 2 ** xp.floor(xp.log2(xp.where(varies, self.variance, ones)) / 2) / _GRID
         grid = xp.maximum(grid, ones) if whole else grid
         return xp.where(varies, xp.round(self.mean / grid) * grid, self.mean)
+
+
+def some_rows(xp: Any, X: Array) -> Array:
+    """Enough of each table's rows for `typical_squares`, from uneven places."""
+    if (n_rows := X.shape[-2]) <= _ENOUGH_ROWS:
+        return X
+    places = xp.arange(_ENOUGH_ROWS, dtype=xp.float64, device=X.device) ** 2 * _GOLDEN % 1
+    return xp.take(X, xp.astype(places * n_rows, xp.int64), axis=-2)
+
+
+def typical_squares(xp: Any, sample: Array) -> Array:
+    """Each column's mean square in ordinary rows: the smallest quarter of a sample, (..., n, d).
+
+    Rows of zeros don't count, and a column that has only zeros there takes the largest result.
+    """
+    squares, n_rows = xp.astype(sample, xp.float64) ** 2, sample.shape[-2]
+    sizes = xp.max(squares, axis=-1)
+    sizes = xp.where(sizes > 0, sizes, UNKNOWN)
+    limit = xp.sort(sizes, axis=-1, stable=False)[..., (n_rows - 1) // 4, None]
+    is_ordinary = xp.astype((sizes <= limit) & (sizes < UNKNOWN), xp.float64)[..., None, :]
+    typical = (is_ordinary @ squares)[..., 0, :] / xp.sum(is_ordinary, axis=-1)
+    typical = xp.where(typical > 0, typical, xp.max(typical, axis=-1, keepdims=True))
+    typical = typical * (1 if n_rows >= _ENOUGH_ROWS else _BY_CHANCE)
+    return xp.where(typical < UNKNOWN, typical, UNKNOWN)
+
+
+def faded_typical(xp: Any, typical: Array, factor: float) -> Array:
+    """Rows that count for less are less evidence that later, larger ones are outliers."""
+    grown = typical / min(1.0, factor)
+    return xp.where(grown < UNKNOWN, grown, UNKNOWN)
 
 
 def far_part(engine: Engine, mean: Array, variance: Array, limit: float) -> Array | None:

@@ -1,17 +1,20 @@
 """The mean and scatter of a set of rows, and how two such summaries merge exactly."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpca._backends import Array, Engine
-from gpca._covariance.products import DOUBLE, diagonal_of
-from gpca._inputs.table import SINGLE_EPSILON
+from gpca._covariance.products import DOUBLE, DOUBLE_ROUNDING, diagonal_of
+from gpca._inputs.table import SINGLE_EPSILON, finest
 
 # Every column that varies has at least this much noise, even if its squares underflow.
 TRACE = 1e-300
 LEAST_WEIGHT = 1.001  # Weights scaled to sum to 1 can round to a little more.
 LARGEST_WEIGHT = 1e300  # Leaves float64 room to multiply by it.
+# Of its diagonal, from each merge. They add up as a random walk, and this is four deviations of it.
+MERGE_ROUNDING = 3 * DOUBLE
 _FADED_STEPS = 8  # Roundings of a column's mean. At 4, a fit would call its axis null and warn.
 _FADED_SHARE = 1e-4  # A column that is still within this of its last variance has not faded.
 
@@ -33,7 +36,18 @@ class Summary:
     extremes: Array | None  # Each column's least and greatest value, as two rows.
     # Where rows fade, the variance that each column had when it last varied.
     last_variance: Array | None = None
-    is_coarse: bool = False  # Whether float32 products formed it, and float64 would be much better.
+    is_coarse: bool = (
+        False  # Whether float32 products formed it, so that its axes must be measured.
+    )
+    # What a stream keeps in place of its rows: F with Fᵀ F = scatter, if the scatter is near
+    # singular, and the least `typical_squares` of any batch.
+    factor: Array | None = None
+    typical: Array | None = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the scatter was given as numbers, and no product of ours has rounded it."""
+        return self.rounding < DOUBLE_ROUNDING
 
     @property
     def mean(self) -> Array:
@@ -55,8 +69,7 @@ class Summary:
         return dataclasses.replace(self, engine=engine, **arrays)
 
     def arrays(self) -> dict[str, Array]:
-        names = ("origin", "offset", "scatter", "column_errors", "extremes", "last_variance")
-        return {name: array for name in names if (array := getattr(self, name)) is not None}
+        return {name: value for name, value in vars(self).items() if getattr(value, "ndim", 0)}
 
     def on(self, engine: Engine) -> "Summary":
         if engine == self.engine:
@@ -71,29 +84,38 @@ class Summary:
             moved = self.convert(engine, lambda array: xp.take(array, index, axis=-1))
             return dataclasses.replace(moved, scatter=xp.take(moved.scatter, index, axis=0))
 
+    def between(self, other: "Summary") -> Array:
+        """The row whose square the two sets of rows add to their own scatters, once joined."""
+        step = (other.origin - self.origin) + (other.offset - self.offset)
+        light, heavy = sorted([self.total_weight, other.total_weight])
+        return step * (heavy / (heavy + light) * light) ** 0.5
+
     def __add__(self, other: "Summary") -> "Summary":
-        """Chan, Golub and LeVeque's update, with the mean kept in two parts."""
+        """Chan, Golub and LeVeque's update, with the mean kept in two parts. It has no factor."""
         xp, other = self.engine.xp, other.on(self.engine)
         heavy, light = (self, other) if self.total_weight >= other.total_weight else (other, self)
         weight = self.total_weight + other.total_weight
         step = (light.origin - heavy.origin) + (light.offset - heavy.offset)
-        between = step * (heavy.total_weight / weight * light.total_weight) ** 0.5
+        between = heavy.between(light)
         scatter = between[:, None] * between[None, :]
         scatter += self.scatter
         scatter += other.scatter
         origin, offset = two_sum(heavy.origin, heavy.offset + step * (light.total_weight / weight))
         noise = self.column_errors + other.column_errors + 8 * DOUBLE * between**2
+        noise = xp.hypot(noise, MERGE_ROUNDING * diagonal_of(self.engine, scatter))
+        typicals = [part.typical for part in (self, other) if part.typical is not None]
         return Summary(
             engine=self.engine,
             n_samples=self.n_samples + other.n_samples,
             total_weight=weight,
-            epsilon=min(self.epsilon, other.epsilon),
+            epsilon=finest(self.epsilon, other.epsilon),
             origin=origin,
             offset=offset,
             scatter=scatter,
             rounding=max(self.rounding, other.rounding),
             column_errors=xp.where(step != 0, noise + TRACE, noise),
             extremes=widest(self.engine, [self.extremes, other.extremes]),
+            typical=functools.reduce(xp.minimum, typicals) if typicals else None,
         )
 
 

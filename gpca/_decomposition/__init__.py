@@ -9,9 +9,10 @@ make. `loop.py` makes them in turn. Each solver finds the same answer:
 
 A formed matrix goes to `eigh.py`. Its leading axes alone, like Krylov's, are found by `lanczos/`.
 For data of low rank, `low_rank.py` forms the covariance only along a few axes. Every solver gives a
-`Spectrum`, which holds a bound on each variance's error. `estimate.py` judges that against `tol`,
-and where it falls short, the doubtful axes are measured again: in float32 by `rescore.py`, or in
-float64 by `refine.py`. `finish.py` then turns the spectrum into the numbers of a model.
+`Spectrum`, with each variance's error: the classical bound for float64 products, and otherwise what
+`measure.py` finds on the rows. `estimate.py` judges that against `tol`. Where it falls short,
+`refine.py` proposes a better tail, and `svd.py` is the last resort. `finish.py` then turns the
+spectrum into the numbers of a model.
 
 Matrices and axes stay on the device. What is only as long as a row, such as the variances and their
 errors, is kept on the host, where a decision needs no wait for a GPU. So are the coordinates of a
@@ -20,7 +21,7 @@ search within its basis.
 `docs/architecture.md` shows how to add a solver.
 """
 
-from gpca._decomposition.finish import Fitted, Solution, Solve
+from gpca._decomposition.finish import Fitted, Solution, Solve, with_origin
 from gpca._decomposition.loop import solve, solve_summary
 from gpca._decomposition.plan import SOLVERS, refuse_if_too_large
 from gpca._decomposition.problem import Request
@@ -34,4 +35,5 @@ __all__ = [
     "refuse_if_too_large",
     "solve",
     "solve_summary",
+    "with_origin",
 ]

@@ -30,8 +30,7 @@ def warn_if_inexact(solution: Solution, tol: float, *, rereadable: bool) -> None
         cause = "one pass can't resolve the smallest ones"
         remedy = (
             "Pass an array, a memory map or a list of batches, which can be read again; or pass "
-            "fewer components or a larger tol. If these are Moments with precision='single', "
-            "collect them with precision='double'."
+            "fewer components or a larger tol."
         )
     size = f"up to {solution.error:.1e}" if solution.error < 1 else "more than their size"
     finding = f"The variances may be off by {size}, above the tolerance of {tol:g}: {cause}."

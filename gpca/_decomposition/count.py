@@ -62,7 +62,8 @@ def apply_rule(rule: float | str, known: Any, size: int, total: float, n: float,
         return _minka(values / values[0], rank, n)
     if rule == "gavish-donoho":
         return _gavish_donoho(values, n, d)
-    return min(rank, int(np.searchsorted(np.cumsum(values), float(rule) * total, "right")) + 1)
+    # These are the very ratios that a model gives, so one of their sums can be passed back.
+    return min(rank, int(np.searchsorted(np.cumsum(values / total), float(rule), "right")) + 1)
 
 
 @guarded

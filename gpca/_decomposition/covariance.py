@@ -7,49 +7,103 @@ import numpy as np
 
 from gpca._backends import Array, HostArray
 from gpca._backends.room import square_bytes
+from gpca._covariance.factor import RESOLVED
 from gpca._covariance.products import DOUBLE, TooCoarse
-from gpca._decomposition import eigh
+from gpca._decomposition import eigh, svd
 from gpca._decomposition.attempt import Attempt, Shape
-from gpca._decomposition.estimate import Judged, judge
-from gpca._decomposition.operators import AmongColumns
+from gpca._decomposition.estimate import Judged, better, judge
+from gpca._decomposition.measure import measure
+from gpca._decomposition.operators import AmongColumns, ForMeasuring
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import first_in_doubt, refine
-from gpca._decomposition.rescore import rescore
-from gpca._decomposition.spectrum import Spectrum, along
+from gpca._decomposition.spectrum import EIGH_ROUNDING, Spectrum, along
 from gpca._inputs import Rows
 
-_THIN_TAIL = 1 / 6  # Measuring this share of the axes takes two thirds of a whole float64 pass.
+_THIN_TAIL = 1 / 6  # Refining this share of the axes takes as long as a whole float64 pass.
+_QUICK_SVD = 256  # Columns. A larger SVD takes longer than the two thin passes of a refinement.
 
 
 def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
-    """Decompose the summary, and go back to the rows for whatever it leaves in doubt."""
-    if not problem.summary.is_coarse:
-        judged = decompose_summary(problem)
-        return judged if judged.settled else refine(AmongColumns(rows, problem), judged)
-    judged = judge(problem, next(_Stored(problem).spectra()))
-    if not judged.settled:
-        judged = rescore(rows, problem, judged)
+    """Decompose the summary, and go back to the rows for a thin tail that it leaves unresolved."""
+    stored, is_coarse = _Stored(problem), problem.summary.is_coarse
+    judged = _measured(rows, stored) if is_coarse else _bounded(stored)
+    if not (judged.settled or is_coarse) and problem.width <= _QUICK_SVD:
+        judged = _by_cholesky(stored, judged)
     if not judged.settled and _has_thin_tail(problem, judged):
         judged = refine(AmongColumns(rows, problem), judged)
-    if not judged.settled:
+    if is_coarse and not judged.settled:
         raise TooCoarse
     return judged
 
 
 def decompose_summary(problem: Problem) -> Judged:
     """The best that can be had from the summary alone."""
-    stored = _Stored(problem)
-    for spectrum in stored.spectra():
-        if (judged := judge(problem, spectrum)).settled:
+    stored, factor = _Stored(problem), problem.summary.factor
+    if (judged := _bounded(stored)).settled:
+        return judged
+    if factor is not None:
+        factor = problem.engine.to_host(factor)
+        is_graded = problem.summary.n_samples <= problem.width
+        return svd.of_factor(problem, factor, problem.diagonal, is_graded=is_graded, share=RESOLVED)
+    refined = refine(stored, judged)
+    return refined if refined.settled else _by_cholesky(stored, refined, may_be_singular=True)
+
+
+def _bounded(stored: "_Stored") -> Judged:
+    """The verdict on float64 products, by the classical bounds."""
+    for found in stored.spectra():
+        judged = judge(
+            stored.problem, found.with_rounding(stored.rounding(found.values, found.axes))
+        )
+        if judged.settled:
+            break
+    return judged
+
+
+def _measured(rows: Rows, stored: "_Stored") -> Judged:
+    """The verdict on float32 products, by a measurement."""
+    problem, spectrum = stored.problem, next(stored.spectra())
+    problem.check_single_range()
+    operator = ForMeasuring(rows, problem)
+    # The pass is spared if even a perfect match would leave too much unresolved.
+    at_best = judge(
+        problem, spectrum.with_rounding(operator.rounding(spectrum.values, spectrum.axes))
+    )
+    if not (at_best.settled or _has_thin_tail(problem, at_best)):
+        raise TooCoarse
+    return judge(problem, measure(operator, spectrum))
+
+
+def _by_cholesky(stored: "_Stored", judged: Judged, *, may_be_singular: bool = False) -> Judged:
+    """A better verdict, if it was `eigh` that lost the small variances, and not the products.
+
+    That is so when the columns differ only in their units. A square root of the correlations, with
+    its columns scaled back, has no errors but those that the products had.
+    """
+    problem = stored.problem
+    varies, scatter = problem.variance > 0, problem.engine.to_host(problem.summary.scatter)
+    deviations = np.sqrt(scatter.diagonal()[varies])
+    correlations = scatter[varies][:, varies] / deviations / deviations[:, None]
+    factor, error = np.zeros((len(deviations), problem.width)), 0.0
+    try:
+        factor[:, varies] = np.linalg.cholesky(correlations).T * deviations
+    except np.linalg.LinAlgError:
+        if not may_be_singular:
             return judged
-    return refine(stored, judged)
+        values, vectors = np.linalg.eigh(correlations)
+        factor[:, varies] = np.sqrt(abs(values))[:, None] * vectors.T * deviations
+        error = EIGH_ROUNDING * values[-1] + 2 * max(0, -values[0])
+    found = svd.spectrum_of(problem, factor)
+    rounding = stored.rounding(found.values, found.axes)
+    rounding += error * along(problem.engine, found.axes, problem.columns.spread)[0]
+    return better(judged, judge(problem, found.with_rounding(rounding)))
 
 
 def _has_thin_tail(problem: Problem, judged: Judged) -> bool:
-    """Whether the whole spectrum is known, and only a few axes at its end are in doubt."""
+    """Whether the whole spectrum is known, and only a few axes at its end are unresolved."""
     size = len(judged.spectrum.values)
-    in_doubt = size - first_in_doubt(judged.spectrum, problem.request.tol)
-    return not judged.spectrum.ceiling and in_doubt <= _THIN_TAIL * size
+    unresolved = size - first_in_doubt(judged.spectrum, problem.request.tol)
+    return not judged.spectrum.ceiling and unresolved <= _THIN_TAIL * size
 
 
 def seconds(shape: Shape) -> float:
@@ -67,7 +121,7 @@ def memory(shape: Shape) -> float:
 
 
 class _Stored:
-    """The scaled covariance, as the summary has it. It is a `Measure`."""
+    """The scaled covariance, as the summary has it. It is an `Operator`."""
 
     among_rows = False
 
@@ -82,7 +136,7 @@ class _Stored:
         self._factors, self._device_lift, self._device_drift = (vectors[i, :] for i in range(3))
 
     def spectra(self) -> Iterator[Spectrum]:
-        """Decompositions that give no weight to the columns that are all zero."""
+        """Decompositions, with their own rounding alone. Columns of zeros get no weight."""
         problem, engine, xp = self.problem, self._engine, self._engine.xp
         matrix = problem.summary.scatter * self._factors
         matrix *= self._factors[:, None]
@@ -94,10 +148,10 @@ class _Stored:
             matrix = xp.take(xp.take(matrix, active, axis=0), active, axis=1)
             noise = noise[problem.active]
         for found in eigh.spectra(problem, matrix, noise):
-            whole = (
-                dataclasses.replace(found, axes=self._widened(found.axes)) if has_idle else found
-            )
-            yield whole.with_rounding(self.rounding(whole.values, whole.axes))
+            yield dataclasses.replace(found, axes=self._widened(found.axes)) if has_idle else found
+
+    def covariance_of_scores(self, vectors: Array) -> Array:
+        return self.project(vectors)[0]
 
     def project(self, axes: Array) -> tuple[Array, Array]:
         image = (axes * self._factors) @ self.problem.summary.scatter * self._factors

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from gpca._decomposition.problem import Problem
 from gpca._decomposition.spectrum import EIGH_ROUNDING, UNEVEN, Spectrum, along
 
 _SLOWER_IF_FLAT = 2.5  # A search among nearly equal variances takes about this many times as long.
+_SOUND_RESIDUAL = 1e-11  # Of the largest eigenvalue. That of a sound `eigh` is under 1e-13.
+# Up to this size, a search gains less from BLAS's threads than the next pass loses to their spin.
+_LARGEST_HELD = 1000
 _NOISE_SPREAD = 16  # Eigenvalues below this many times a column's error are only that error.
 
 
@@ -26,15 +30,29 @@ def spectra(problem: Problem, matrix: Array, noise: HostArray) -> Iterator[Spect
     `noise` is the absolute error that each column brings to the matrix. The caller adds its effect
     along the axes that are found, and it is allowed for here along those that aren't.
     """
-    engine, size, traits = problem.engine, matrix.shape[0], problem.engine.traits
+    engine, traits = problem.engine, problem.engine.traits
     if _repays_a_search(problem, matrix) and (found := _leading(problem, matrix, noise, traits)):
         ceiling = found.ceiling + _unseen_noise(problem, found.axes, noise)
         shortfall = np.maximum(found.shortfall, ceiling - found.values)
         yield dataclasses.replace(found, shortfall=shortfall, ceiling=ceiling)
-    values, axes = engine.eigh(matrix)
-    values = engine.to_host(values)
-    rounding = np.full(size, EIGH_ROUNDING * abs(values[0]))
-    yield Spectrum(values=values, axes=axes, rounding=rounding, shortfall=np.zeros(size), ceiling=0)
+    yield _whole(engine, matrix)
+
+
+def _whole(engine: Engine, matrix: Array) -> Spectrum:
+    """Every eigenpair, with the classical bound if one sum of them all has the right residual."""
+    (values, axes), size = engine.eigh(matrix), matrix.shape[0]
+    probe = engine.xp.ones_like(values) @ axes
+    values, image, overlaps = engine.fetch(values, axes @ (matrix @ probe), axes @ probe)
+    largest = abs(values[0])
+    residual = np.max(abs(image - values) + largest * abs(overlaps - 1))
+    rounding = EIGH_ROUNDING * largest if residual <= _SOUND_RESIDUAL * largest else np.inf
+    return Spectrum(
+        values=values,
+        axes=axes,
+        rounding=np.full(size, rounding),
+        shortfall=np.zeros(size),
+        ceiling=0,
+    )
 
 
 def _vector_seconds(size: int, traits: Traits) -> float:
@@ -88,8 +106,11 @@ def _leading(problem: Problem, matrix: Array, noise: HostArray, traits: Traits) 
         floor=max(problem.lowest_floor, _NOISE_SPREAD * float(np.median(noise))),
         vector_seconds=usual_seconds / lanczos.usual_vectors(request.n_components, block),
         fallback_seconds=traits.eigh(size),
+        exact_axes=request.exact_axes,
     )
-    found, converged = search.leading(request.n_components, goal)
+    is_held = problem.summary.is_coarse and size <= _LARGEST_HELD
+    with engine.between_passes() if is_held else nullcontext():
+        found, converged = search.leading(request.n_components, goal)
     return found if converged else None
 
 

@@ -1,5 +1,6 @@
 """The step that every solver ends with: count the axes, zero the null ones, fix the signs."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -8,9 +9,10 @@ import numpy as np
 
 from gpca._backends import HOST, Array, HostArray
 from gpca._decomposition import rules
-from gpca._decomposition.estimate import Judged
+from gpca._decomposition.estimate import Judged, whitening_rank
 from gpca._decomposition.problem import Problem, Request
 from gpca._inputs import Rows, spans
+from gpca._inputs.table import DOUBLE_EPSILON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,8 @@ class Fitted:
     column_variances: HostArray  # Of the scaled columns, about `mean`.
     n_samples: int
     total_weight: float
-    epsilon: float  # The relative rounding of the values that were fitted.
+    epsilon: float  # The relative spacing of the dtype that was fitted. Integers have float64's.
+    whitening_rank: int  # Later axes are so near rounding that they whiten to 0, as null ones do.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +40,14 @@ class Solution:
     stalled: bool  # Whether an iteration ran out of products.
     null_share: float  # Of the total variance, held by null axes that were asked for.
     cause: str | None = None  # Of the error, with its remedy, if it isn't the solver's own.
+
+
+def with_origin(solution: Solution, origin: HostArray | None) -> Solution:
+    """The solution for rows from which `origin` was subtracted as they were read."""
+    if origin is None:
+        return solution
+    fitted = dataclasses.replace(solution.fitted, mean=solution.fitted.mean + origin)
+    return dataclasses.replace(solution, fitted=fitted)
 
 
 Solve: TypeAlias = Callable[[Rows, Request], Solution]  # Steps 1 and 2, for leaves that wrap them.
@@ -65,7 +76,8 @@ def finish(problem: Problem, judged: Judged, solver: str) -> Solution:
         column_variances=problem.diagonal,
         n_samples=problem.summary.n_samples,
         total_weight=problem.summary.total_weight,
-        epsilon=problem.summary.epsilon,
+        epsilon=max(problem.summary.epsilon, DOUBLE_EPSILON),
+        whitening_rank=whitening_rank(problem, judged),
     )
     return Solution(
         fitted=fitted,

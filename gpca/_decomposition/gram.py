@@ -7,10 +7,11 @@ import numpy as np
 from gpca._backends import Array, HostArray
 from gpca._backends.room import square_bytes
 from gpca._backends.slices import distrust, slices_for
-from gpca._covariance.products import WORST_ROUNDING, Products, TooCoarse, merged
+from gpca._covariance.products import DOUBLE_ROUNDING, SINGLE_ROUNDING, Products, TooCoarse, merged
 from gpca._decomposition import eigh
 from gpca._decomposition.attempt import FRACTION_GUESS, Attempt, Shape
-from gpca._decomposition.estimate import Judged, judge
+from gpca._decomposition.estimate import Judged, count_for, judge
+from gpca._decomposition.measure import measure
 from gpca._decomposition.operators import score_rounding
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import refine
@@ -27,6 +28,9 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
         problem.check_single_range()
     gram = _Gram(rows, problem, single=single, sliced=attempt.shape.sliced and not single)
     for spectrum in gram.spectra():
+        if single:
+            gram.also_turn(spectrum.axes[: count_for(problem, spectrum.values), :])
+            spectrum = measure(gram, spectrum)
         if (judged := judge(problem, spectrum, among_rows=True)).settled:
             break
         if single:
@@ -57,7 +61,7 @@ def memory(shape: Shape) -> float:
 
 
 class _Gram:
-    """Z Zᵀ, for the centred, scaled and weighted rows Z. It is a `Measure`."""
+    """Z Zᵀ, for the centred, scaled and weighted rows Z. It is an `Operator`."""
 
     among_rows = True
 
@@ -67,6 +71,8 @@ class _Gram:
         self._single, self._sliced = single, sliced
         self._step = rows.column_step(_PRODUCT_COLUMNS)
         self._scratch = 8 * self._step * rows.table.n_rows
+        self._to_turn: Array | None = None
+        self._turned: Array | None = None
         self._roots = np.sqrt(rows.kept_weights() / weight)
         # What the shift leaves of the mean moves all rows alike, along the roots of the weights.
         self._unit = engine.from_host(self._roots * problem.request.center)
@@ -80,7 +86,7 @@ class _Gram:
         problem, engine = self.problem, self._engine
         products, rounding = self._form()
         noise, self._squares = (
-            engine.fetch(products.column_errors(), products.squares) * self._factor
+            engine.fetch(products.column_errors(rounding), products.squares) * self._factor
         )
         matrix: Array = products.matrix
         matrix *= self._factor
@@ -94,28 +100,49 @@ class _Gram:
             )
 
     def project(self, axes: Array) -> tuple[Array, Array]:
-        problem, axes = self.problem, self._centred(axes)
-        sizes = self._engine.from_host(np.sqrt(problem.diagonal * (problem.width / problem.total)))
+        axes = self._centred(axes)
 
         def terms(block: Block) -> tuple[Array, ...]:
-            data = self._prepare(block)
-            scores = axes @ data
-            sized = scores * sizes[block.span]
-            return scores @ scores.T, scores @ data.T, sized @ sized.T
+            scores = axes @ (data := self._prepare(block))
+            return scores @ scores.T, scores @ data.T
 
-        inner, image, sized = self._rows.total(terms, self._step, self._scratch, columns=True)
-        self._sized = axes, sized * self._factor  # Scores count by the size of their columns.
+        inner, image = self._rows.total(terms, self._step, self._scratch, columns=True)
         return inner * self._factor, self._centred(image) * self._factor
 
+    def also_turn(self, axes: Array) -> None:
+        """Have the next `covariance_of_scores` form `axes @ Z` too, which spares a pass."""
+        self._to_turn = axes
+
+    def covariance_of_scores(self, vectors: Array) -> Array:
+        engine, xp, count, dtype = (
+            self._engine,
+            self._engine.xp,
+            vectors.shape[0],
+            self._shift.dtype,
+        )
+        to_turn, self._to_turn = self._to_turn, None
+        if to_turn is not None:
+            vectors = xp.concat([vectors, to_turn])
+            self._turned = engine.empty(to_turn.shape[0], self.problem.width, dtype=dtype)
+        weights = xp.astype(self._centred(vectors), dtype)
+
+        def terms(block: Block) -> tuple[Array, ...]:
+            scores = engine.multiply(weights, self._prepare(block))
+            if self._turned is not None and to_turn is not None:
+                self._turned[:, block.span] = scores[count:, :]
+            return (engine.gram(engine.cast(scores[:count, :], xp.float64).T),)
+
+        return self._rows.total(terms, self._step, self._scratch, columns=True)[0] * self._factor
+
     def rounding(self, values: HostArray, axes: Array) -> HostArray:
-        """For axes within those that were last projected."""
-        engine, values, (measured, sized) = self._engine, np.abs(values), self._sized
-        (formed,), rotation = along(engine, axes, self._squares), axes @ measured.T
-        exposed = np.abs(engine.to_host(engine.xp.sum(rotation @ sized * rotation, axis=1)))
-        exposed = np.minimum(values, exposed)
-        return score_rounding(self.problem, values, formed, exposed, self.problem.width)
+        (formed,) = along(self._engine, axes, self._squares)
+        return score_rounding(self.problem, values, formed, single=self._single)
 
     def times_data(self, axes: Array, out: Array) -> None:
+        """Write a multiple of each row of `axes @ Z`, for the leading axes."""
+        if self._turned is not None and self._turned.shape[0] >= axes.shape[0]:
+            out[...] = self._turned[: axes.shape[0], :]
+            return
         weights = self._engine.xp.astype(self._centred(axes), self._shift.dtype)
 
         def store(blocks: Iterator[Block]) -> None:
@@ -136,12 +163,11 @@ class _Gram:
             return products
 
         products = merged(rows.scan_columns(accumulate, self._step, self._scratch))
-        rounding = float(engine.to_host(products.rounding()))
-        if slices and rounding == np.inf:
+        if not slices:
+            return products, SINGLE_ROUNDING if self._single else DOUBLE_ROUNDING
+        if (rounding := float(engine.to_host(products.rounding_of_slices()))) == np.inf:
             distrust(engine)
             return self._form()
-        if self._single and not rounding <= WORST_ROUNDING:
-            raise TooCoarse
         return products, rounding
 
     def _centred(self, axes: Array) -> Array:

@@ -12,28 +12,42 @@ from gpca._covariance.products import TooCoarse
 from gpca._decomposition import lanczos
 from gpca._decomposition.attempt import OVERRUN, Attempt, GivesWay, Shape
 from gpca._decomposition.estimate import Judged, judge
-from gpca._decomposition.operators import FEW_AXES, AmongColumns, AmongRows
+from gpca._decomposition.measure import measure
+from gpca._decomposition.operators import FEW_AXES, AmongColumns, AmongRows, ForMeasuring
 from gpca._decomposition.problem import Problem
-from gpca._decomposition.refine import ROUNDS, measure_again
+from gpca._decomposition.refine import refine_tail
 from gpca._decomposition.row_axes import among_columns
 from gpca._decomposition.spectrum import Spectrum, after_last
 from gpca._inputs import Rows, spans
 
 _RANGE = 1e-5  # Variances within this factor of the largest are resolved along with it.
+_ROUNDS = 8  # Of deflation. Each resolves at least five more decades, and null axes begin at 26.
 _KNOWN = 1000  # A variance this many times its error shows how large the next ones can be.
 
 
 def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
-    if attempt.shape.single:
-        problem.check_single_range()
     with rows.engine.between_passes():
-        if _has_shorter_rows(attempt.shape):
-            judged = _search(rows, problem, attempt, AmongRows)
-            if judged.settled or judged.stalled:
-                return _among_columns(rows, problem, judged)
-        # Only on this side can rounding be traced to the columns, as the smallest variances need.
-        judged = _search(rows, problem, attempt, AmongColumns)
-        return _resolve_small(AmongColumns(rows, problem), attempt, judged)
+        if not attempt.shape.single:
+            return _propose(rows, problem, attempt)
+        problem.check_single_range()
+        proposed = _propose(rows, problem, attempt)
+        if proposed.rank < min(proposed.n_components, problem.largest_rank):
+            raise TooCoarse  # float32 can't tell that an axis is null.
+        spectrum = proposed.spectrum.first(proposed.n_components)  # Its bounds cover the others.
+        judged = judge(problem, measure(ForMeasuring(rows, problem), spectrum))
+    if not judged.settled:
+        raise TooCoarse
+    return judged
+
+
+def _propose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
+    if _has_shorter_rows(attempt.shape):
+        judged = _search(rows, problem, attempt, AmongRows)
+        if judged.settled or judged.stalled:
+            return _among_columns(rows, problem, judged)
+    # Only on this side can rounding be traced to the columns, as the smallest variances need.
+    judged = _search(rows, problem, attempt, AmongColumns)
+    return _resolve_small(AmongColumns(rows, problem), attempt, judged)
 
 
 def seconds(shape: Shape) -> float:
@@ -111,6 +125,7 @@ def _goal(problem: Problem, attempt: Attempt) -> lanczos.Goal:
         vector_seconds=_vector_seconds(attempt.shape),
         fallback_seconds=attempt.fallback_seconds,
         free_bytes=attempt.free_bytes,
+        exact_axes=problem.request.exact_axes,
     )
 
 
@@ -131,7 +146,8 @@ def _search(
             found, converged = _deflate(operator, attempt, found, count)
         if not converged and attempt.fallback_seconds < math.inf:
             raise GivesWay
-        found = found.with_rounding(operator.rounding(found.values, found.axes))
+        if not attempt.shape.single:  # What float32 finds is measured in the end.
+            found = found.with_rounding(operator.rounding(found.values, found.axes))
         judged = judge(problem, found, among_rows=side.among_rows)
         values = found.values[:count]
         has_more = count <= judged.rank and count < problem.largest_rank
@@ -180,7 +196,7 @@ def _resolve_small(operator: AmongColumns, attempt: Attempt, judged: Judged) -> 
     cut, doubt, count = 0, math.inf, len(judged.spectrum.values)
     if isinstance(problem.request.n_components, int):
         count = judged.n_components
-    for _ in range(ROUNDS):
+    for _ in range(_ROUNDS):
         if judged.settled or judged.stalled:
             break
         spectrum = judged.spectrum.first(count)
@@ -202,7 +218,7 @@ def _deflate(
     """Lock the head, and search for the rest of `count` axes where its rounding doesn't reach."""
     problem, xp, cut = operator.problem, operator.problem.engine.xp, len(head.values)
     goal, search = _goal(problem, attempt), _start(operator, attempt, head.ceiling, head.axes)
-    if attempt.shape.single:  # The tail will also be charged for what the head leaves behind.
+    if attempt.shape.single:  # What the head leaves behind will show in the tail's error too.
         goal = dataclasses.replace(goal, aim=goal.aim / 2)
     tail, converged = search.leading(count - cut, goal)
     del search
@@ -214,20 +230,15 @@ def _deflate(
         shortfall=np.append(head.shortfall, tail.shortfall),
         ceiling=tail.ceiling,
     )
-    if attempt.shape.single:
-        # The search split only once the head left little behind: its shortfall, and the square of
-        # the tilt that rounding gave it. So that is charged to the tail, and no pass is needed.
-        leak = float(np.sum(head.shortfall + head.rounding**2 / head.values))
-        joined = dataclasses.replace(joined, ceiling=tail.ceiling + leak)
-        return joined.with_rounding(np.repeat([0, leak], [cut, len(tail.values)])), converged
-    refined = measure_again(operator, joined, cut)
-    # What leaked from the locked axes also steered the search, by about as much.
-    leak = 2 * abs(np.sum(tail.values - refined.values[cut:]))
-    return dataclasses.replace(
-        refined,
-        rounding=refined.rounding + np.append(np.zeros(cut), tail.rounding + leak),
-        shortfall=refined.shortfall + np.append(np.zeros(cut), tail.shortfall),
-    ), converged
+    if attempt.shape.single:  # The search split only once the head left little behind.
+        return joined, converged
+    assert isinstance(operator, AmongColumns)
+    refined = refine_tail(operator, joined, cut)
+    # The measurement can't tell whether the search found the largest values that were left. Its
+    # rounding steered it, and so did what leaked from the locked axes.
+    steering = tail.rounding + 2 * abs(np.sum(tail.values - refined.values[cut:]))
+    shortfall = refined.shortfall + np.append(np.zeros(cut), steering)
+    return dataclasses.replace(refined, shortfall=shortfall), converged
 
 
 def _next_cut(spectrum: Spectrum, cut: int, tol: float) -> int:

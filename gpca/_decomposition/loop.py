@@ -1,16 +1,30 @@
-"""Take steps 1 and 2: make the attempts that were planned, until one of them gives the answer."""
+"""Take steps 1 and 2: climb the ladder of attempts until one of them is confirmed.
 
+1. float32 products               confirmed by a measurement on the rows
+2. float64 products, or slices    by the classical bound
+3. a refinement of their tail     by a measurement
+4. the SVD of a triangular factor by its backward stability
+"""
+
+import dataclasses
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
+
+from gpca._backends import HOST, HostArray
+from gpca._backends.room import NEGLIGIBLE_BYTES
 from gpca._covariance.one_pass import longest_block, summarise
 from gpca._covariance.products import TooCoarse
+from gpca._covariance.shift import UNKNOWN, typical_squares
 from gpca._covariance.summary import Summary
-from gpca._decomposition import krylov
+from gpca._decomposition import krylov, rules, svd
 from gpca._decomposition.attempt import GivesWay
 from gpca._decomposition.covariance import decompose_summary
 from gpca._decomposition.empty_columns import solve_without_empty_columns
+from gpca._decomposition.estimate import Judged, better
 from gpca._decomposition.finish import Solution, finish
 from gpca._decomposition.plan import SOLVERS, plan
 from gpca._decomposition.problem import Problem, Request
@@ -30,32 +44,80 @@ def solve_summary(
     summary: Summary, request: Request, column_name: Callable[[int], str]
 ) -> Solution:
     """Fit rows that are gone, from the summary that was made as they went by."""
-    problem = Problem(summary, request, column_name, rereadable=False)
-    return finish(problem, decompose_summary(problem), "covariance")
+    has_factor = summary.factor is not None
+
+    def solved(typical: HostArray | None) -> tuple[Problem, Solution]:
+        problem = Problem(summary, request, column_name, has_rows=has_factor, typical=typical)
+        return problem, finish(problem, decompose_summary(problem), "covariance")
+
+    problem, solution = solved(None)
+    if not len(axes := _unproven_axes(problem, solution)):
+        return solution
+    typical = np.full(problem.width, UNKNOWN)
+    if summary.typical is not None:
+        typical = summary.engine.to_host(summary.typical)
+    if has_outliers := rules.outliers_dominate(np, problem.columns, typical, axes).any():
+        problem, solution = solved(typical)
+        axes = _unproven_axes(problem, solution)
+    is_explained = summary.is_given or rules.input_explains(problem.columns, axes).all()
+    if has_factor or (is_explained and not has_outliers) or solution.error > request.tol:
+        return solution
+    return dataclasses.replace(solution, error=math.inf) if len(axes) else solution
 
 
 def _solve(rows: Rows, request: Request) -> Solution:
-    summary, gave_way = None, None
     with _threads(rows):
-        for attempt in plan(rows, request):
-            if attempt.decompose is gave_way:
-                continue
-            if attempt.solver == "krylov":  # Only its many products can repay compiled loops.
-                rows.engine = krylov.engine_for(rows.engine, attempt.shape)
-            try:
-                if not attempt.first_pass.full:  # This solver will read the rows again.
-                    rows.move_to_device(spare=SOLVERS[attempt.solver].memory(attempt.shape))
-                # Step 1, the covariance. Its diagonal alone is always in float64, and is kept.
-                if summary is None or attempt.first_pass.full:
-                    summary = summarise(rows, attempt.first_pass)
-                # Step 2, the eigendecomposition.
-                problem = Problem(summary, request, rows.table.column_name, rereadable=True)
-                return finish(problem, attempt.decompose(rows, problem, attempt), attempt.solver)
-            except TooCoarse:  # The next attempt is the same solver, in float64.
-                continue
-            except GivesWay:
-                gave_way = attempt.decompose
+        problem, solution = _climb(rows, request, None)
+        if len(axes := _unproven_axes(problem, solution)):
+            typical = typical_squares(np, rows.engine.to_host(rows.sample()))
+            if rules.outliers_dominate(np, problem.columns, typical, axes).any():
+                _, solution = _climb(rows, request, typical)
+    return solution
+
+
+def _climb(rows: Rows, request: Request, typical: HostArray | None) -> tuple[Problem, Solution]:
+    summary, gave_way = None, None
+    for attempt in plan(rows, request):
+        if attempt.decompose is gave_way:
+            continue
+        if attempt.solver == "krylov":  # Only its many products can repay compiled loops.
+            rows.engine = krylov.engine_for(rows.engine, attempt.shape)
+        try:
+            if attempt.shape.single or not attempt.first_pass.full:  # The rows will be read again.
+                rows.move_to_device(spare=SOLVERS[attempt.solver].memory(attempt.shape))
+            # Step 1, the covariance. Its diagonal alone is always in float64, and is kept.
+            if summary is None or attempt.first_pass.full or summary.is_coarse:
+                summary = summarise(rows, attempt.first_pass)
+            # Step 2, the eigendecomposition.
+            name = rows.table.column_name
+            problem = Problem(summary, request, name, has_rows=True, typical=typical)
+            judged = attempt.decompose(rows, problem, attempt)
+        except TooCoarse:  # The next attempt is the same solver, in float64.
+            continue
+        except GivesWay:
+            gave_way = attempt.decompose
+            continue
+        if not (judged.settled or judged.stalled):
+            judged = _last_resort(rows, problem, judged)
+        return problem, finish(problem, judged, attempt.solver)
     raise AssertionError("The last attempt is in float64, and has nothing to give way to.")
+
+
+def _last_resort(rows: Rows, problem: Problem, judged: Judged) -> Judged:
+    needed = svd.memory(rows.n_samples, problem.width)
+    if needed > NEGLIGIBLE_BYTES and needed > min(HOST.free_memory(), rows.engine.free_memory()):
+        return judged
+    exact = svd.decompose(rows, problem)
+    return exact if exact.settled else better(exact, judged)
+
+
+def _unproven_axes(problem: Problem, solution: Solution) -> HostArray:
+    """Those that got no variance though they might have one, and the last if it is inexact."""
+    fitted = solution.fitted
+    rank = int(np.count_nonzero(fitted.explained_variance))
+    if solution.error > problem.request.tol:
+        rank = max(0, rank - 1)
+    return fitted.components[rank : problem.largest_rank]
 
 
 def _threads(rows: Rows) -> AbstractContextManager[Any]:

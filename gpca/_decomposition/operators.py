@@ -9,15 +9,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpca._backends import Array, HostArray, sparse
-from gpca._covariance.products import DOUBLE, DOUBLE_ROUNDING
+from gpca._covariance.products import DOUBLE, DOUBLE_ROUNDING, SINGLE
+from gpca._decomposition.measure import SCORE_ROUNDOFFS
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.spectrum import along
-from gpca._inputs import Block, Rows, spans
+from gpca._inputs import Block, Rows
 
 # A mean is left in while its square is at most this many variances. These products lose digits in
 # proportion to the mean, not to its square, so more of it can stay than in a covariance.
 _FAR = 64
-_AT_RANDOM = 2.0**-21  # Eight roundoffs of float32, about what the audit finds in ordinary rows.
 _THIN_ROWS = 64  # With fewer in a block, adding its image to the total would be much of the work.
 _LARGEST_BLOCK = 2**23  # Numbers.
 # Each sparse block costs a dense image, so it must hold enough entries to repay it.
@@ -33,7 +33,7 @@ class _Data:
     def __init__(self, rows: Rows, problem: Problem, *, single: bool = False) -> None:
         engine, xp = rows.engine, rows.engine.xp
         self.problem, self._rows, self._engine = problem, rows, engine
-        self.dtype = xp.float32 if single else xp.float64
+        self._single, self.dtype = single, xp.float32 if single else xp.float64
         is_far = problem.mean**2 > _FAR * np.abs(problem.variance)
         shift = np.where(is_far, problem.mean, 0).astype(np.float32 if single else np.float64)
         self._shift = engine.from_host(shift) if is_far.any() else None
@@ -66,7 +66,7 @@ class _Data:
 
 
 class AmongColumns(_Data):
-    """The d × d covariance, Zᵀ W Z / divisor. It is a `Measure`."""
+    """The d × d covariance, Zᵀ W Z / divisor. It is an `Operator`."""
 
     among_rows = False
 
@@ -82,33 +82,29 @@ class AmongColumns(_Data):
         return self._multiply(axes, with_inner=True)
 
     def rounding(self, values: HostArray, axes: Array) -> HostArray:
-        (formed,), values = along(self._engine, axes, self._squares), np.abs(values)
-        return score_rounding(self.problem, values, formed, values, self._rows.n_samples)
-
-    def single_rounding(self, values: HostArray, axes: Array) -> HostArray:
-        """What float32 scores add to that. Repeated rows lean alike, as the audit has measured."""
         (formed,) = along(self._engine, axes, self._squares)
-        # Errors at random average out in part. What the audit found beyond them is lean.
-        rounding = self.problem.summary.rounding
-        errors: HostArray = max(rounding / 2, 1.5 * (rounding - _AT_RANDOM)) * np.sqrt(
-            formed * np.abs(values)
-        )
-        return errors
+        return score_rounding(self.problem, values, formed)
 
     def covariance_of_scores(self, axes: Array) -> Array:
         """`axes @ A @ axes.T`, for half the work of `project`. Only the scores are in `dtype`."""
         engine, problem = self._engine, self.problem
         scaled = axes * self._factors
         directions, bias = self._thin(scaled), scaled @ self._drift
+        # The mean's own error adds only its square, which float32 scores couldn't see.
+        recentres = problem.request.center and not self._single
 
         def terms(block: Block) -> tuple[Array, ...]:
             scores = engine.subtract(directions.scores(self._shifted(block)), bias)
-            weighted = scores if block.weights is None else scores * block.weights[:, None]
-            return weighted.T @ scores, engine.column_sums(weighted)
+            sums = [engine.column_sums(scores, block.weights)] if recentres else []
+            if block.weights is not None:
+                scores *= engine.xp.sqrt(block.weights)[:, None]
+            return engine.gram(scores), *sums
 
-        inner, sums = self._rows.total(terms, self._step(axes.shape[0]))
-        if problem.request.center:
-            inner -= sums[:, None] * (sums / problem.summary.total_weight)
+        # A block is read only once, so it needn't stay in the cache, and a long one costs less.
+        step = self._step(axes.shape[0]) * (1 if engine.on_gpu or self._rows.is_sparse else 2)
+        inner, *sums = self._rows.total(terms, step)
+        if recentres:
+            inner -= sums[0][:, None] * (sums[0] / problem.summary.total_weight)
         return inner / problem.divisor
 
     def _multiply(self, axes: Array, *, with_inner: bool) -> tuple[Array, Array]:
@@ -137,8 +133,19 @@ class AmongColumns(_Data):
         return inner[0] / problem.divisor, image
 
 
+class ForMeasuring(AmongColumns):
+    """What measures a float32 proposal. A sparse row's score is one long sum, so it is widened."""
+
+    def __init__(self, rows: Rows, problem: Problem) -> None:
+        super().__init__(rows, problem, single=not rows.is_sparse)
+
+    def rounding(self, values: HostArray, axes: Array) -> HostArray:
+        (formed,) = along(self._engine, axes, self._squares)
+        return score_rounding(self.problem, values, formed, single=True)
+
+
 class AmongRows(_Data):
-    """The n × n products of the rows, W^½ Z Zᵀ W^½ / divisor. It is a `Measure`.
+    """The n × n products of the rows, W^½ Z Zᵀ W^½ / divisor.
 
     Its eigenvalues are the covariance's, and on wide data its vectors are much shorter.
     """
@@ -170,16 +177,10 @@ class AmongRows(_Data):
         runs = self._rows.scan(scores, self._step(axes.shape[0]))
         return self._centred(xp.concat([part for run in runs for part in run]).T * self._roots)
 
-    def project(self, axes: Array) -> tuple[Array, Array]:
-        """A few axes at a time, since their images among the columns are so long."""
-        xp, pieces = self._engine.xp, spans(axes.shape[0], FEW_AXES)
-        image = xp.concat([self.apply(axes[some, :]) for some in pieces])
-        return image @ axes.T, image
-
     def rounding(self, values: HostArray, axes: Array) -> HostArray:
-        formed, values = np.full(len(values), self._squares.sum()), np.abs(values)
-        errors = score_rounding(self.problem, values, formed, values, self.problem.width)
-        errors += DOUBLE_ROUNDING * np.sqrt(formed * values)  # The second pass's own.
+        formed = np.full(len(values), self._squares.sum())
+        errors = score_rounding(self.problem, values, formed)
+        errors += DOUBLE_ROUNDING * np.sqrt(formed * np.abs(values))  # The second pass's own.
         return errors
 
     def _centred(self, axes: Array) -> Array:
@@ -198,14 +199,19 @@ class AmongRows(_Data):
 
 
 def score_rounding(
-    problem: Problem, values: HostArray, formed: HostArray, exposed: HostArray, n_scores: int
+    problem: Problem,
+    values: HostArray,
+    formed: HostArray,
+    *,
+    single: bool = False,
+    roundoffs: float = SCORE_ROUNDOFFS,
 ) -> HostArray:
-    """The error of variances that are each taken from `n_scores` float64 scores.
+    """The error of variances that are taken from scores, and summed in float64.
 
-    A score is rounded in proportion to its terms, whose mean square is `formed`. `exposed` is how
-    much of each variance lies in the scores that are rounded so. The errors of many scores mostly
-    cancel against the scores themselves, but their squares all add.
+    A score is rounded in proportion to its terms, whose mean square is `formed`, and to their sum.
+    That error meets the score itself, and its own square adds to the variance too.
     """
-    linear = max(0.4, 4 / n_scores**0.5) * DOUBLE * np.sqrt(formed) * np.sqrt(exposed)
-    errors: HostArray = (DOUBLE_ROUNDING + problem.scale_error()) * values + linear
-    return errors + (16 * DOUBLE) ** 2 * formed
+    unit, values = SINGLE if single else DOUBLE, np.abs(values)
+    errors: HostArray = (DOUBLE_ROUNDING + problem.scale_error()) * values
+    errors += roundoffs * unit * np.sqrt(formed + values) * np.sqrt(values)
+    return errors + (16 * unit) ** 2 * formed

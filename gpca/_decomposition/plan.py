@@ -36,10 +36,14 @@ class Solver(Protocol):
 SOLVERS: dict[str, Solver] = {"covariance": covariance, "gram": gram, "krylov": krylov}
 
 _NARROW = 128  # With no more columns than this, the covariance costs less than a few passes do.
+# With fewer columns, the measurement takes longer than float32 products save. It takes more probes
+# where every variance is wanted.
+_TOO_NARROW, _TOO_NARROW_FOR_ALL = 44, 60
 _FINEST_SINGLE_TOL = 2e-6  # float32 products seldom do better.
+_MOST_UPLOADED = 2**26  # Numbers from the host that a card with fast float64 keeps, to read again.
 _FINEST_SLICED_TOL = 1e-7  # Slices are charged up to a third of this.
 _SMALL_PRODUCT = 1e8  # Multiply-adds. Fewer take about a millisecond, even in float64.
-_TINY_PRODUCT = 2e5  # Fewer take no time on any card, and the audit's kernels must be compiled.
+_TINY_PRODUCT = 2e5  # Fewer take no time on any card, and a measurement would add a wait.
 _EARLY = 1 / 8  # Components within this share of the columns have large variances, as a rule.
 _WIDE = 512  # With so many columns, a shifted copy takes under a tenth of the time of its product.
 _CHEAP_COPY = 2**18  # Numbers. Shifting so few takes no longer than sampling them does.
@@ -56,7 +60,8 @@ def plan(rows: Rows, request: Request) -> tuple[Attempt, ...]:
     if guess.is_uneven:
         shape = replace(shape, is_uneven=True)
         solvers, free = _solvers_that_fit(rows, request, shape, free)
-    if shape.single and not _may_resolve_in_single(rows, request, solvers[0], guess):
+    is_dear = solvers[0] == "covariance" and _is_dear_to_measure(rows, shape)
+    if shape.single and (is_dear or not _may_resolve_in_single(rows, request, solvers[0], guess)):
         shape = replace(shape, single=False)
 
     attempts = []
@@ -177,17 +182,34 @@ def _refuse(shape: Shape, solver: str, needed: float, free: float, device: str) 
 
 def _repays_single(rows: Rows, request: Request) -> bool:
     """Whether the shape alone makes float32 worth a try."""
-    if request.tol < _FINEST_SINGLE_TOL or not may_use_single(rows):
+    if request.tol < _FINEST_SINGLE_TOL or request.exact_axes or not may_use_single(rows):
         return False
     n, d, wanted = rows.n_samples, rows.table.width, request.n_components
     if rows.engine.traits.has_slow_double:
         return n * d * min(n, d) >= _TINY_PRODUCT
     if n * d * min(n, d) < _SMALL_PRODUCT:
         return False
+    narrowest = _TOO_NARROW_FOR_ALL if _wants_nearly_all(wanted, d) else _TOO_NARROW
+    if d < narrowest and not rows.engine.traits.is_queued:
+        return False
     if rows.table.dtype.endswith("int8") and d < _NARROW and not rows.engine.traits.is_queued:
         return False  # Bytes are exact only in short blocks, which are slow if they are narrow too.
     is_tall_and_known = d <= n and (_has_exact_products(rows) or _is_easy_to_sample(rows))
     return is_tall_and_known or not _wants_nearly_all(wanted, min(n, d))
+
+
+def _is_dear_to_measure(rows: Rows, shape: Shape) -> bool:
+    """Whether a second read of the rows would cost more than float32 products save."""
+    traits = shape.traits
+    if _has_exact_products(rows):
+        return False
+    if not traits.upload:
+        saved = shape.d / 2 * traits.product * (traits.double - 1)
+        return shape.read_seconds > saved
+    if rows.source.home == rows.engine:
+        return False
+    is_worth_keeping = traits.has_slow_double or shape.stored <= _MOST_UPLOADED
+    return not (is_worth_keeping and rows.can_stay_on_device(spare=covariance.memory(shape)))
 
 
 def _may_resolve_in_single(rows: Rows, request: Request, solver: str, guess: pilot.Guess) -> bool:
@@ -229,8 +251,7 @@ def _first_pass(request: Request, shape: Shape, *, full: bool) -> FirstPass:
     is_late = isinstance(shape.n_components, int) and shape.k > _EARLY * shape.d
     is_late |= isinstance(shape.n_components, float) and not is_queued
     is_late &= is_queued or shape.d > _NARROW  # The copy would add a third to a narrow product.
-    wants_last = _wants_nearly_all(shape.n_components, shape.d)
-    is_late |= wants_last and shape.d >= _WIDE
+    is_late |= _wants_nearly_all(shape.n_components, shape.d) and shape.d >= _WIDE
     shift_by: Shift = "mean" if is_late and (shape.single or is_queued) else "large mean"
     if shape.stored < _CHEAP_COPY and not shape.single:
         shift_by = "first row"
@@ -238,10 +259,7 @@ def _first_pass(request: Request, shape: Shape, *, full: bool) -> FirstPass:
         full=full,
         single=shape.single,
         sliced=shape.sliced,
+        fine_squares=request.standardises,
         extremes=request.needs_extremes,
         shift_by=shift_by,
-        # More blocks average out more rounding. They slow a narrow table, and a wide one too.
-        short_blocks=wants_last and _NARROW < shape.d < _WIDE,
-        # Elsewhere, finishing a useless pass costs less than waiting for the device each time.
-        stop_early=not is_queued or shape.traits.has_slow_double,
     )

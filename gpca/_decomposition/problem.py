@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import HostArray
-from gpca._covariance.products import DOUBLE, TooCoarse
+from gpca._covariance.products import DOUBLE, SINGLE, TooCoarse
 from gpca._covariance.summary import TRACE, Summary
 from gpca._decomposition import rules
 from gpca._decomposition.count import Count
@@ -29,6 +29,7 @@ class Request:
     solver: str
     tol: float
     seed: int
+    exact_axes: bool = False  # Whether the axes must be as close as float64 allows, not just √tol.
 
     @property
     def needs_extremes(self) -> bool:
@@ -43,6 +44,10 @@ class Problem:
     """The matrix to decompose is Zᵀ W Z / divisor, where Z = (X - mean) / scale.
 
     Each vector has a number for each column, and is on the host.
+
+    Args:
+        has_rows: Whether the rows or their factor are at hand, and not only their scatter.
+        typical: The squares of ordinary rows, if outliers are known to dominate.
     """
 
     def __init__(
@@ -51,7 +56,8 @@ class Problem:
         request: Request,
         column_name: Callable[[int], str],
         *,
-        rereadable: bool,
+        has_rows: bool,
+        typical: HostArray | None = None,
     ) -> None:
         self.summary, self.request, self.engine = summary, request, summary.engine
         vectors = [summary.origin, summary.offset, summary.diagonal, summary.column_errors]
@@ -77,11 +83,11 @@ class Problem:
                 self.variance * is_kept,
                 varies & is_kept,
                 summary.total_weight,
-                min(summary.n_samples, self.width + 1),  # More change nothing, and may overflow.
+                min(summary.n_samples, 2**53),  # More change nothing, and may overflow.
                 center=request.center,
                 scale=np.where(varies, ranges[0], 1.0) if ranges else request.scale,
                 epsilon=summary.epsilon,
-                rereadable=rereadable,
+                has_rows=has_rows,
             )
 
         columns = describe(True)
@@ -100,14 +106,18 @@ class Problem:
         self.diagonal: HostArray = columns.variances
         self.total = float(self.diagonal.sum())
         self.largest_rank = int(rules.largest_rank(np, columns)[0])
-        self.lowest_floor = float(rules.lowest_floor(np, columns)[0])
-        self.floors = np.where(self.active, columns.floors, self.lowest_floor)
+        self.columns, self.typical, floors = columns, typical, rules.floors(np, columns, typical)
+        self.lowest_floor = float(rules.lowest_floor(np, columns, floors)[0])
+        self.floors = np.where(self.active, floors, self.lowest_floor)
         # The absolute error that each column brings to the matrix, if step 1 formed it.
         self.noise = column_errors / self.divisor / self.scale / self.scale
 
     def scale_error(self) -> float:
         """The most that errors in the measured deviations change any variance, relatively."""
-        return float(self.noise.max()) if self.request.standardises else 0.0
+        if not self.request.standardises:
+            return 0.0
+        # Beside float32 products, the squares were summed in float64, from rows rounded twice.
+        return 4 * SINGLE if self.summary.is_coarse else float(self.noise.max())
 
     def check_single_range(self) -> None:
         """Raise `TooCoarse` unless float32 can hold products of these columns, scaled or not."""

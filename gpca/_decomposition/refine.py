@@ -7,7 +7,7 @@ afresh. But T is tilted a little toward the head, by the same rounding. With C =
     T A Tᵀ - C Λ⁻¹ Cᵀ
 
 takes that out. It is the Schur complement, whose eigenvalues are the small ones of A to first order
-in their ratio to Λ. Its own largest values are now resolved, and the step repeats on those below.
+in their ratio to Λ. That is only a proposal, so `measure.py` then says how good it is.
 
 See Stewart and Sun, "Matrix Perturbation Theory" (1990), chapter V.
 """
@@ -16,77 +16,57 @@ from typing import Protocol
 
 import numpy as np
 
-from gpca._backends import Array, HostArray
+from gpca._backends import Array
 from gpca._decomposition.estimate import Judged, judge
-from gpca._decomposition.problem import Problem
-from gpca._decomposition.spectrum import EIGH_ROUNDING, Spectrum, in_order
+from gpca._decomposition.measure import FEW, Scored, measure
+from gpca._decomposition.spectrum import Spectrum, after_last, in_order
 
-ROUNDS = 8  # Each resolves at least five more decades, and null axes begin at 22.
 _LOOSEST_CUT = 1e-3  # The axes above the cut must be good enough to correct to first order.
+_NEAR = 100  # A head axis within this factor of the tail may still be coupled to it.
 
 
-class Measure(Protocol):
-    """A symmetric matrix A that can be measured in float64."""
-
-    problem: Problem
-    among_rows: bool  # Whether A is n × n, and not d × d.
-
+class Operator(Scored, Protocol):
     def project(self, axes: Array) -> tuple[Array, Array]:
         """`axes @ A @ axes.T` and `axes @ A`."""
 
-    def rounding(self, values: HostArray, axes: Array) -> HostArray:
-        """The error left in values that were measured along these axes."""
+
+def refine(operator: Operator, judged: Judged) -> Judged:
+    """The verdict on a whole spectrum, after one refinement of its unresolved tail."""
+    cut = first_in_doubt(judged.spectrum, operator.problem.request.tol)
+    refined = refine_tail(operator, judged.spectrum, cut)
+    return judge(operator.problem, refined, among_rows=operator.among_rows)
 
 
-def refine(measure: Measure, judged: Judged) -> Judged:
-    """Refine a whole spectrum until the verdict is settled, or no longer improves."""
-    last_cut, last_doubt = -1, 0.0
-    for _ in range(ROUNDS):
-        spectrum = judged.spectrum
-        cut = first_in_doubt(spectrum, measure.problem.request.tol)
-        doubt = spectrum.doubts[cut]
-        if judged.settled or (cut <= last_cut and doubt > last_doubt / 4):
-            break
-        refined, last_cut, last_doubt = measure_again(measure, spectrum, cut), cut, doubt
-        judged = judge(measure.problem, refined, among_rows=measure.among_rows)
-    return judged
+def first_in_doubt(spectrum: Spectrum, tol: float) -> int:
+    """Where the head ends: at the first variance whose error may be over half of `tol`."""
+    allowed = min(tol, _LOOSEST_CUT) / 2
+    return int(np.argmax(~(spectrum.crowded_doubts() < allowed * spectrum.values)))
 
 
-def first_in_doubt(spectrum: Spectrum, tol: float, share: float = 1 / 4) -> int:
-    """Where the head ends: at the first variance whose error may be over this share of `tol`."""
-    allowed = min(tol, _LOOSEST_CUT) * share
-    return int(np.argmax(spectrum.crowded_doubts() > allowed * spectrum.values))
-
-
-def measure_again(measure: Measure, spectrum: Spectrum, cut: int) -> Spectrum:
-    """Measure the axes from `cut` on again, and take out what leaks in from those before it."""
-    engine, xp = measure.problem.engine, measure.problem.engine.xp
+def refine_tail(operator: Operator, spectrum: Spectrum, cut: int) -> Spectrum:
+    """Propose new eigenpairs from `cut` on, and measure them."""
+    engine, xp = operator.problem.engine, operator.problem.engine.xp
     head, tail, large = spectrum.axes[:cut, :], spectrum.axes[cut:, :], spectrum.values[:cut]
-    inner, image = measure.project(tail)
+    inner, image = operator.project(tail)
     coupling, divisors = image @ head.T, engine.from_host(large.copy())
     del image
     small, rotation = engine.eigh(inner - (coupling / divisors) @ coupling.T)
-    tail, coupling = rotation @ tail, rotation @ coupling
-    tail = tail - (coupling / divisors) @ head
-    axes = xp.concat(_orthonormal(head, tail))
-    del rotation, tail
-
-    # The exact complement divides by (large - small), so only near neighbours leave any doubt.
-    size, doubts = xp.abs(small)[:, None], engine.from_host(spectrum.doubts[:cut] / large)
-    gaps = xp.maximum(xp.abs(divisors - size), xp.abs(coupling) + EIGH_ROUNDING * divisors)
-    leak = xp.sum(coupling / divisors * coupling * (size / gaps + doubts), axis=1)
-    small, measured, leak = engine.fetch(small, xp.linalg.diagonal(inner), leak)
-    rounding = EIGH_ROUNDING * max(np.abs(small).max(), measured.max()) + leak
-    rounding += measure.rounding(small, axes[cut:, :])
-
+    tail = rotation @ tail - (rotation @ coupling / divisors) @ head
+    small = engine.to_host(small)
     refined = Spectrum(
         values=np.append(large, small),
-        axes=axes,
-        rounding=np.append(spectrum.rounding[:cut], rounding),
-        shortfall=np.append(spectrum.shortfall[:cut], np.zeros(len(small))),
+        axes=xp.concat(_orthonormal(head, tail)),
+        rounding=np.append(spectrum.rounding[:cut], np.full(len(small), np.inf)),
+        shortfall=spectrum.shortfall,
         ceiling=spectrum.ceiling,
     )
-    return in_order(engine, refined)
+    del rotation, tail
+    start = after_last(large > _NEAR * abs(small[0]))
+    measured = measure(operator, in_order(engine, refined), start, alone=FEW)
+    np.maximum(measured.rounding[:cut], spectrum.rounding[:cut], out=measured.rounding[:cut])
+    # Beyond the largest rank that the rows can have, there is nothing to measure.
+    measured.rounding[operator.problem.largest_rank :] = 0
+    return measured
 
 
 def _orthonormal(head: Array, tail: Array) -> tuple[Array, Array]:

@@ -48,7 +48,7 @@ def among_columns(
         _orthonormalise(engine, axes[:sound, :])
     complete(problem, axes, sound)
     turned = dataclasses.replace(spectrum, axes=axes[:real, :], ceiling=np.inf)
-    if may_be_null:
+    if may_be_null and sound == real:  # Axes that were made up say nothing of their floors.
         judged = dataclasses.replace(judge(problem, turned), stalled=judged.stalled)
     # The spare rows are kept, since on wide data a copy with more would double the memory.
     return dataclasses.replace(judged, spectrum=dataclasses.replace(turned, axes=axes))

@@ -40,7 +40,7 @@ class Spectrum:
     def first(self, count: int) -> "Spectrum":
         """Without the eigenpairs after the first `count`."""
         if count >= len(self.values):
-            return self
+            return dataclasses.replace(self, axes=self.axes[: len(self.values), :])
         later = (self.values + self.crowded_doubts())[count:]
         return Spectrum(
             values=self.values[:count],

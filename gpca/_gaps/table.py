@@ -8,7 +8,7 @@ from gpca._backends import Array, sparse
 from gpca._decomposition import Request, Solution, Solve
 from gpca._gaps.filler import Filler, pieces
 from gpca._inputs import Rows, Table, spans
-from gpca._inputs.table import ALL
+from gpca._inputs.table import ALL, DOUBLE_EPSILON
 
 _MOST_KEPT = 2**22  # Numbers in the rows' positions, beyond which each pass finds them again.
 _SOLVED = 2048  # Rows whose systems a CPU solves at once. With fewer, threads queue for the GIL.
@@ -25,7 +25,7 @@ class FilledTable(Table):
         self.is_sparse, self.density = rows.is_sparse, table.density if rows.is_sparse else 1.0
         self.row_grain, self.column_grain = self._source.row_grain, self._source.column_grain
         self.read_cost = self._source.read_cost + _FILL_COST + 4 * filler.n_factors
-        self._epsilon, self._step = table.epsilon, rows.step()
+        self._epsilon, self._step = max(table.epsilon, DOUBLE_EPSILON), rows.step()
         # A block of columns doesn't show the rest of its rows, so their positions must be kept.
         # They are kept for blocks of rows too, if they are few, since a solver may pass many times.
         self._positions: Array | None = None

@@ -20,6 +20,7 @@ from gpca._inputs.bad_values import (
 )
 from gpca._inputs.batches import as_batch, check_batch, each_batch, stack
 from gpca._inputs.frame import is_frame
+from gpca._inputs.integers import with_small_integers
 from gpca._inputs.kinds import as_array, as_table, check_width, is_array_like, is_batches, is_dask
 from gpca._inputs.names import (
     Names,
@@ -79,4 +80,5 @@ __all__ = [
     "stack",
     "warn_if_reordered",
     "with_best_remedy",
+    "with_small_integers",
 ]

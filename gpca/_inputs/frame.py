@@ -227,12 +227,19 @@ class FrameTable(Table):
         self.n_rows, self.width = len(frame), len(places)
         dtypes = self._dtypes(self._source.pick(places)) or ["float64"]
         self.dtype, self.has_int64 = promote(dtypes), not LONG_INTEGERS.isdisjoint(dtypes)
-        self._read_as = self.exact_dtype
+        self._read_as, self._column_dtypes = self.exact_dtype, dtypes
         # A power of two, so that a read splits into whole blocks.
         self.row_grain = 2 ** max(0, (_READ_SIZE // max(1, self.width)).bit_length() - 1)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         return self._source.read(rows, columns, self._read_as)
+
+    def stored(self, place: int) -> Any:
+        """A whole column as a NumPy array, or None if that would round it, as nulls make it do."""
+        if (dtype := self._column_dtypes[place]) not in ("int64", "uint64", "float32", "float64"):
+            return None
+        column = np.asarray(self._source.column(place))
+        return column if column.dtype == dtype else None
 
     def wrap(self, result: Array, names: Names | None) -> Any:
         # With no names on either side, as in ZCA fitted on an array, features map to features.

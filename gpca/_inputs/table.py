@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from gpca._backends import HOST, Array, Engine
+from gpca._backends import HOST, Array, Engine, HostArray
 from gpca._inputs.names import Names, are_few, name_column
 
 ALL = slice(None)
@@ -12,7 +12,7 @@ READ_LIMIT = 2**23  # The most numbers that a read takes in order to stay aligne
 
 # Coarser floats are taken to be this fine wherever a result hangs on it, such as which axes are
 # null. So widening them to float32 changes no number.
-SINGLE_EPSILON = 2.0**-23
+SINGLE_EPSILON, DOUBLE_EPSILON = 2.0**-23, 2.0**-52
 
 # The dtypes whose whole numbers float64 may round. Python's own integers count as "decimal".
 _BEYOND_NUMPY = frozenset({"int128", "uint128", "decimal"})
@@ -34,6 +34,7 @@ class Table(ABC):
     array: Any = None  # The storage, if it is one dense array.
     has_width = True  # False for a column of nothing but null vectors, which suits any width.
     has_int64 = False  # Whether any value may be an integer that float64 would round.
+    origin: HostArray | None = None  # What has been subtracted from each row that is read.
     has_mask = False  # Whether a NaN that is read may stand for a masked cell.
     is_sparse = False
     density = 1.0
@@ -99,16 +100,20 @@ class Table(ABC):
 
     @property
     def epsilon(self) -> float:
-        """The relative spacing of the values' dtype. Integers have that of float64."""
+        """The relative spacing of the values' dtype. It is 0 for integers, which are exact."""
         return epsilon_of(self.dtype)
 
 
 def epsilon_of(dtype: str) -> float:
     if dtype.startswith("float8"):  # Its name has the bits of its mantissa, as in float8_e4m3fn.
         return 2.0 ** -int(dtype.partition("m")[2][0])
-    return {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": SINGLE_EPSILON}.get(
-        dtype, 2.0**-52
-    )
+    coarse = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": SINGLE_EPSILON}
+    return coarse.get(dtype, DOUBLE_EPSILON if "float" in dtype else 0.0)
+
+
+def finest(*epsilons: float) -> float:
+    """The epsilon of a mixture. Beside floats, integers count as float64."""
+    return max(min(epsilons), DOUBLE_EPSILON * any(epsilons))
 
 
 def library_of(value: object) -> str | None:

@@ -77,11 +77,17 @@ def score_map(model: Model, weights: HostArray, second: HostArray | None = None)
     return to_scores(model._state, weights, rotation=second)
 
 
+def variances_to_divide_by(model: Model) -> HostArray:
+    """The variances, with 0 for the last axes if they are too near rounding to be magnified."""
+    is_sound = np.arange(model.n_components) < model._state.whitening_rank
+    return np.where(is_sound, model.explained_variance, 0.0)
+
+
 def score_divisors(model: Model) -> HostArray:
     """What each score is divided by, (k,): 1 without whitening, and with it 0 for a null axis."""
     if not model.whiten:
         return np.ones(model.n_components)
-    return whitening.divisors(model.explained_variance, model.whiten_ridge, model.whiten_power)
+    return whitening.divisors(variances_to_divide_by(model), model.whiten_ridge, model.whiten_power)
 
 
 def score_factors(model: Model) -> HostArray:
@@ -96,19 +102,19 @@ def score_weights(model: Model) -> HostArray:
 
 def inverse_deviations(model: Model) -> HostArray:
     """One over each axis's standard deviation, and 0 for a null axis, whatever the whitening."""
-    return whitening.reciprocals(np.sqrt(model.explained_variance))
+    return whitening.reciprocals(np.sqrt(variances_to_divide_by(model)))
 
 
 def thin_axes(model: Model) -> NDArray[np.bool_]:
     """Which axes are too thin to whiten without a ridge, though they aren't null, (k,)."""
-    return whitening.thin_axes(model.explained_variance, model._state.epsilon)
+    return whitening.thin_axes(variances_to_divide_by(model), model._state.epsilon)
 
 
 def warn_if_too_thin(model: Model) -> None:
     """Warn if the model's whitening magnifies an axis that is thinner than the data's rounding."""
     if not (model.whiten and model.whiten_power) or model.whiten_ridge:
         return
-    state, variances = model._state, model.explained_variance
+    state, variances = model._state, variances_to_divide_by(model)
     mean_squares = (state.mean / state.scale) ** 2 + state.column_variances
     is_rounding = whitening.rounding_axes(variances, state.components, mean_squares, state.epsilon)
     if not (thin := np.flatnonzero(thin_axes(model) | is_rounding)).size:

@@ -4,7 +4,7 @@ The solvers take over if the table is large, or if the bound on a variance's err
 So they also give every error about the values, such as that for NaN.
 
     few_axes.py       the first few axes of a matrix, with no full `eigh`
-    second_look.py    tighter bounds for small variances. `gpca.many` takes second looks too.
+    second_look.py    small variances, refined and measured. `gpca.many` takes second looks too.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from gpca._decomposition import Fitted, Request, Solution, rules
 from gpca._decomposition.count import apply_rule, check_count_fits
 from gpca._direct import Covariance, Spectrum
 from gpca._inputs import Rows
-from gpca._inputs.table import SINGLE_EPSILON
+from gpca._inputs.table import DOUBLE_EPSILON, SINGLE_EPSILON
 from gpca._short.few_axes import find_few_axes
 from gpca._short.second_look import LOOSEST_TOL, MOST_LOOKS, look_again
 
@@ -29,6 +29,7 @@ _MOST_IF_FORCED = 2**22  # Numbers. This path copies the table whole.
 # Timed against the solvers, on two cores. Beyond these sizes their threads, their float32 products
 # and their search for a few axes win.
 MOST_NUMBERS, LONGEST_SIDE = 2**19, 300
+_EPSILONS = {"f": SINGLE_EPSILON, "d": DOUBLE_EPSILON}  # A dtype's name is slow to get.
 _FEW = 1 / 4  # Of a wide table's axes.
 _LEAST_TO_SEARCH = 96  # `eigh` of a smaller matrix is as quick as a search for its first axes.
 _TINY = 2**15  # Numbers. So few are quickest this way in any case, and wake no threads.
@@ -47,7 +48,7 @@ def solve_array(X: Array, request: Request) -> Solution | None:
     """Steps 1 and 2 for an array that this path `takes`, or None if it can't vouch for them."""
     check_count_fits(request.n_components, *X.shape)
     with HOST.scope():
-        return _attempt(HOST, X, None, request, SINGLE_EPSILON if X.dtype.char == "f" else 2.0**-52)
+        return _attempt(HOST, X, None, request, _EPSILONS.get(X.dtype.char, 0.0))
 
 
 def solve(rows: Rows, request: Request) -> Solution:
@@ -121,7 +122,7 @@ def _solution(
     else:
         return None
 
-    values = engine.to_host(found.variances)
+    values, rank = engine.to_host(found.variances), found.whitening_rank
     # The solvers say whether so much variance in null axes deserves a warning.
     if not values[-1] and values.sum() < (1 - rules.REAL_SHARE) * variances.sum():
         return None
@@ -133,7 +134,8 @@ def _solution(
         column_variances=variances,
         n_samples=X.shape[0],
         total_weight=weight,
-        epsilon=epsilon,
+        epsilon=max(epsilon, DOUBLE_EPSILON),
+        whitening_rank=min(count, rank if isinstance(rank, int) else int(rank[0])),
     )
     solver = "gram" if covariance.is_wide else "covariance"
     return Solution(fitted=fitted, solver=solver, error=error, stalled=False, null_share=0.0)
@@ -145,6 +147,7 @@ def _spectra(
     """Each is slower to find than the last, and more exact. The flag marks the second looks."""
     xp, count = stacks.namespace_of(engine), request.n_components
     may_search = engine is HOST and len(covariance.matrix) >= _LEAST_TO_SEARCH
+    may_search &= not request.exact_axes
     if may_search and isinstance(count, int) and (spectrum := find_few_axes(covariance, count)):
         yield spectrum, False
     spectrum = _direct.decompose(xp, covariance)

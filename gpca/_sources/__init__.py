@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from gpca._backends import Device, Engine, choose_engine, for_fitting
+from gpca._backends import Device, Engine, choose_engine, for_fitting, warn_of_fallback
+from gpca._covariance.factor import suits_a_stream
 from gpca._covariance.summary import LARGEST_WEIGHT, LEAST_WEIGHT, Summary
 from gpca._decomposition import Request, refuse_if_too_large
 from gpca._decomposition.count import check_count_fits
@@ -22,6 +24,7 @@ from gpca._inputs import (
     is_batches,
     is_dask,
     stack,
+    with_small_integers,
 )
 from gpca._moments import Moments, contents_of, device_of, dropped_from, width_of
 from gpca._sources import streams
@@ -58,6 +61,9 @@ class Source:
     ran_on: tuple[str, str]  # The backend and the device that read the data.
     rows: Rows | None = None
     summary: Summary | None = None
+    # For a summary of rows that could be read again: how to, for their triangular factor.
+    factorise: Callable[[], "Source"] | None = None
+    passes: int = 1  # Those that made the summary.
 
 
 def open_source(X: Any, request: Request, reading: Reading) -> Source:
@@ -105,10 +111,12 @@ def _open_table(table: Table, request: Request, reading: Reading) -> Source:
             dropped.check(rows.n_samples, _how_to_fill(request, table))
             _check_rows(rows.n_samples, rows.total_weight, some_left_out=True)
             _check_shape(request, rows.n_samples, table.width)
+        if request.center and reading.missing in ("raise", "drop"):
+            rows = with_small_integers(rows)
     return Source(
         engine=engine,
         names=table.names,
-        has_int64=table.has_int64,
+        has_int64=rows.table.has_int64,
         ran_on=(engine.name, engine.device),
         rows=rows,
     )
@@ -134,19 +142,31 @@ def _open_dask(X: Any, request: Request, reading: Reading) -> Source:
     _check_one_pass(request)
     missing = _check_no_filling(reading, "Pass X.compute(), or write the rows to a zarr array")
     X = partitions.with_vectors_as_rows(X)
-    _check_width(request, reading, partitions.width_of(X, reading.feature_axis))
-    with reading.progress.of_dask():
-        gathered = streams.from_dask(
-            X,
-            sample_weight=reading.sample_weight,
-            missing=missing,
-            feature_axis=reading.feature_axis,
-            device=reading.device,
-            extremes=request.needs_extremes,
-        )
-    gathered.dropped.check(gathered.moments.n_samples, _FILL_DASK)
-    source = _open_moments(gathered.moments, request, reading, device=None)
-    return dataclasses.replace(source, ran_on=gathered.ran_on)
+    _check_width(request, reading, width := partitions.width_of(X, reading.feature_axis))
+
+    def read(*, always_factors: bool) -> Source:
+        with reading.progress.of_dask():
+            gathered = streams.from_dask(
+                X,
+                sample_weight=reading.sample_weight,
+                missing=missing,
+                feature_axis=reading.feature_axis,
+                device=reading.device,
+                extremes=request.needs_extremes,
+                always_factors=always_factors,
+            )
+        if not always_factors:  # The first reading has said all that there is to say.
+            if gathered.fallback:
+                warn_of_fallback(gathered.fallback)
+            gathered.dropped.check(gathered.moments.n_samples, _FILL_DASK)
+        source = _open_moments(gathered.moments, request, reading, device=None)
+        return dataclasses.replace(source, ran_on=gathered.ran_on, passes=1 + always_factors)
+
+    source = read(always_factors=False)
+    assert source.summary is not None
+    if suits_a_stream(width, source.summary.epsilon):  # It has a factor, if it needs one.
+        return source
+    return dataclasses.replace(source, factorise=functools.partial(read, always_factors=True))
 
 
 def _open_moments(moments: Moments, request: Request, reading: Reading, device: Device) -> Source:

@@ -18,11 +18,10 @@ from gpca._backends import (
     engine_of,
     find_engine,
     for_fitting,
-    warn_of_fallback,
 )
 from gpca._backends.room import check_room, square_bytes
 from gpca._inputs import Dropped, Progress, each_batch, in_groups
-from gpca._moments import Moments, contents_of, dropped_from, width_of
+from gpca._moments import Moments, always_factoring, contents_of, dropped_from, width_of
 from gpca._streaming import partitions
 from gpca._warnings import BadValue, located
 
@@ -74,6 +73,7 @@ def from_dask(
     feature_axis: int | None,
     device: Device,
     extremes: bool,
+    always_factors: bool,
 ) -> Gathered:
     """Summarise each partition on its worker's device, and merge the summaries."""
     width, device = partitions.width_of(data, feature_axis), device_name(device)
@@ -84,6 +84,7 @@ def from_dask(
         engine, fallback = find_engine(device, engine_of(partition))
         engine = for_fitting(engine)
         moments = Moments("cpu" if fallback else device, extremes=extremes)
+        moments = always_factoring(moments) if always_factors else moments
         where = f"In partition {index}"
         held = _add(moments, partition, weights, missing, feature_axis, where=where)
         _raise_if_settled(held, moments.n_samples, dropped_from(moments))
@@ -97,10 +98,7 @@ def from_dask(
             fallback=fallback,
         )
 
-    gathered = partitions.reduce_rows(data, sample_weight, feature_axis, summarise, _merge)
-    if gathered.fallback:
-        warn_of_fallback(gathered.fallback)
-    return gathered
+    return partitions.reduce_rows(data, sample_weight, feature_axis, summarise, _merge)
 
 
 def _merge(*parts: Gathered) -> Gathered:

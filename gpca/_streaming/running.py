@@ -7,11 +7,16 @@ so far, and each part notes the level at which it joined, so its rows now weigh
     (their first weight) × level / (that level).
 
 Fading therefore touches no array, and a part's sums are scaled once, when it is next merged.
+
+The rows won't come again, so a narrow summary keeps their triangular factor too, for as long as its
+scatter is near singular. That is judged on each merged sum, since sorted times look harmless batch
+by batch.
 """
 
-import contextlib
 import dataclasses
 import decimal
+import functools
+import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,17 +26,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpca._backends import Array, Engine, HostArray, guarded
-from gpca._covariance.one_pass import (
-    LARGEST_SQUARES,
-    FirstPass,
-    may_use_single,
-    refuse_overflow,
-    summarise,
-)
-from gpca._covariance.products import DOUBLE, TooCoarse
-from gpca._covariance.summary import TRACE, Summary
+from gpca._covariance import factor as factors
+from gpca._covariance.one_pass import LARGEST_SQUARES, FirstPass, refuse_overflow, summarise
+from gpca._covariance.products import DOUBLE
+from gpca._covariance.shift import faded_typical
+from gpca._covariance.summary import TRACE, Summary, two_sum
 from gpca._inputs import ArrayTable, Dropped, Rows, Table, drop_missing
-from gpca._inputs.table import SINGLE_EPSILON
+from gpca._inputs.table import SINGLE_EPSILON, finest
 from gpca._streaming.preview import Preview
 
 _HELD_ROWS = 4096  # Batches are held up to this many rows, which multiply at full speed.
@@ -69,8 +70,9 @@ class Running:
     Call `with_batch` in the scope of its engine.
     """
 
-    single: bool  # Whether float32 products are allowed.
+    single: bool  # Whether a GPU's slices need hold only the digits of a float32.
     extremes: bool
+    always_factors: bool = False  # Whether to keep the factor whatever the data is.
     engine: Engine | None = None  # Where batches are summed. The first one settles it.
     n_samples: int = 0
     weight: Decimal = Decimal(0)
@@ -114,7 +116,8 @@ class Running:
         what tells which rows take part, they are held, and the next batch's wait covers their sum.
         """
         self.follow()
-        if Preview.saves_a_wait(table, engine, sample_weight, drop=drop):
+        is_plain = table.origin is None  # Only then can the rows be held beside those of others.
+        if is_plain and Preview.saves_a_wait(table, engine, sample_weight, drop=drop):
             preview = Preview(table, engine, sample_weight)
             roomy = self._with_room(engine, table.n_rows, table.width)
             if found := preview.sound_rows(drop=drop):
@@ -124,9 +127,10 @@ class Running:
         dropped = drop_missing(rows) if drop else Dropped()
         if not rows.n_samples:
             return self, dropped
-        if rows.is_weighted or rows.is_sparse or 2 * rows.n_samples > _most_held(table.width):
-            return self._merged(self._summarised(rows), self.level)._counting(rows), dropped
-        return self._with_small(rows), dropped
+        is_small = 2 * rows.n_samples <= _most_held(table.width)
+        if is_small and is_plain and not (rows.is_weighted or rows.is_sparse):
+            return self._with_small(rows), dropped
+        return self._with_rows(rows, table.epsilon, self.level)._counting(rows), dropped
 
     @guarded
     def settled(self) -> "Running":
@@ -219,26 +223,42 @@ class Running:
         joined = ArrayTable(blocks[0] if len(blocks) == 1 else engine.xp.concat(blocks))
         if len(set(dtypes)) == 1:
             joined.dtype = dtypes[0]  # Values of few bits need fewer slices.
-        added = self._summarised(Rows(joined, engine, weights))
-        merged = self._merged(dataclasses.replace(added, epsilon=min(epsilons)), heaviest)
+        merged = self._with_rows(Rows(joined, engine, weights), finest(*epsilons), heaviest)
         return dataclasses.replace(merged, held=())
 
-    def _summarised(self, rows: Rows) -> Summary:
-        if self.single and may_use_single(rows):
-            with contextlib.suppress(TooCoarse):
-                return summarise(rows, FirstPass(single=True, extremes=self.extremes))
-        return summarise(rows, FirstPass(extremes=self.extremes))
+    def _with_rows(self, rows: Rows, epsilon: float, level: Decimal) -> "Running":
+        asked = FirstPass(few_slices=self.single, extremes=self.extremes, typical=True)
+        engine, found = rows.engine, summarise(rows, asked)
+        added = dataclasses.replace(found, epsilon=epsilon)
+        if rows.table.origin is not None:
+            origin, rest = two_sum(engine.from_host(rows.table.origin), found.origin)
+            added = dataclasses.replace(added, origin=origin, offset=found.offset + rest)
+        return self._merged(added, level, lambda: factors.factorise(rows, found.mean))
 
-    def _merged(self, added: Summary, level: Decimal, *, is_newer: bool = True) -> "Running":
+    def _merged(
+        self,
+        added: Summary,
+        level: Decimal,
+        factorise: Callable[[], Array] | None = None,
+        *,
+        is_newer: bool = True,
+    ) -> "Running":
         """With a summary that joined at this level. The one that has faded more is scaled."""
-        engine, total, common = added.engine, added, level
+        engine, common, parts = added.engine, level, []
         if self.summary is not None:
             common = min(level, self.summary_level)
-            mine = _scaled(self.summary.on(engine), _WIDE.divide(common, self.summary_level))
-            total = mine + _scaled(added, _WIDE.divide(common, level))
-            if total.total_weight != total.n_samples:
-                parts = [self.summary.on(engine), added]
-                total = _without_faded_columns(total, *(parts if is_newer else parts[::-1]))
+            parts = [_scaled(self.summary.on(engine), _WIDE.divide(common, self.summary_level))]
+        parts.append(_scaled(added, _WIDE.divide(common, level)))
+        total, factor = functools.reduce(operator.add, parts), None
+        if self._needs_factor(total, parts):
+            if factorise:
+                added = dataclasses.replace(added, factor=factors.padded(engine, factorise()))
+                parts[-1] = _scaled(added, _WIDE.divide(common, level))
+            factor = _factor_of_sum(parts)
+        total = dataclasses.replace(total, factor=factor)
+        if self.summary is not None and total.total_weight != total.n_samples:
+            parts = [self.summary.on(engine), added]
+            total = _without_faded_columns(total, *(parts if is_newer else parts[::-1]))
         return dataclasses.replace(
             self,
             summary=total,
@@ -246,6 +266,25 @@ class Running:
             follow=engine.mark(),
             merging=self.summary if engine.traits.is_queued else None,
         )
+
+    def _needs_factor(self, total: Summary, parts: list[Summary]) -> bool:
+        if factors.suits_a_stream(total.origin.shape[0], total.epsilon):
+            return not factors.is_resolved(total.engine, total.scatter, total.column_errors)
+        return self.always_factors or all(part.factor is not None for part in parts)
+
+
+def _factor_of_sum(parts: list[Summary]) -> Array | None:
+    """It is None if a part that has no factor was near singular already, as an old file may be."""
+    engine, rows = parts[0].engine, []
+    for part in parts:
+        if (own := part.factor) is None:
+            own = factors.of_scatter(engine, part.scatter, part.column_errors)
+        if own is None:
+            return None
+        rows.append(own)
+    if len(parts) == 1:
+        return rows[0]
+    return factors.merged(engine, parts[0].between(parts[1])[None, :], *rows)
 
 
 def _most_held(width: int) -> int:
@@ -267,12 +306,14 @@ def _scaled(summary: Summary, factor: Decimal) -> Summary:
     """With each weight times the factor. A weight or an error above 0 never underflows to 0."""
     if factor == 1:
         return summary
-    xp, errors = summary.engine.xp, summary.column_errors
+    xp, errors, typical = summary.engine.xp, summary.column_errors, summary.typical
     weight = _WIDE.multiply(Decimal.from_float(summary.total_weight), factor)
     return dataclasses.replace(
         summary,
         total_weight=max(float(weight), sys.float_info.min),
         scatter=summary.scatter * float(factor),
+        factor=None if summary.factor is None else summary.factor * float(factor) ** 0.5,
+        typical=None if typical is None else faded_typical(xp, typical, float(factor)),
         column_errors=xp.where(errors > 0, errors * float(factor) + TRACE, errors),
     )
 
@@ -302,6 +343,7 @@ def _without_faded_columns(total: Summary, older: Summary, newer: Summary) -> Su
         origin=xp.where(faded, newer.mean, total.origin),
         offset=total.offset * kept,
         scatter=scatter,
+        factor=None if total.factor is None else total.factor * kept,
         column_errors=total.column_errors * kept,
         last_variance=xp.where(has_stopped, last, variance),
     )

@@ -18,7 +18,7 @@ import pandas as pd
 from gpca._backends import Device, HostArray
 from gpca._inputs.arguments import check_choice
 from gpca._model import Model
-from gpca._model.derived import feature_correlations, row_map
+from gpca._model.derived import feature_correlations, inverse_deviations, row_map
 from gpca._projection.row_map import RowMap
 from gpca._row_statistics import check_model, standardised_scores
 from gpca._warnings import AccuracyWarning, warn
@@ -80,7 +80,7 @@ def rotate(model: Model, method: Literal["varimax", "promax"] = "varimax") -> Ro
     """
     check_model(model)
     check_choice("method", method, ("varimax", "promax"))
-    k, rank = model.n_components, int(np.count_nonzero(model.explained_variance))
+    k, rank = model.n_components, int(np.count_nonzero(inverse_deviations(model)))
     turn = np.eye(k)
     if rank:
         is_shown = np.sum(feature_correlations(model) ** 2, axis=1) > _LEAST_SHOWN

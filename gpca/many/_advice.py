@@ -14,6 +14,7 @@ from gpca._inputs.table import SINGLE_EPSILON
 from gpca._inputs.weights import are_shares
 from gpca._projection import whitening
 from gpca._warnings import AccuracyWarning, DataWarning, warn
+from gpca.many._maps import variances_to_divide_by
 from gpca.many._members import name_member
 from gpca.many._state import State
 
@@ -78,6 +79,7 @@ def warn_of(state: State, tol: float, *, rereadable: bool, has_int64: bool) -> N
                 "Subtract an offset from them first.",
             )
         if state.whiten:
+            variances = _on_host(state, variances_to_divide_by(xp, fits))
             warn_if(
                 _by_piece(state, lambda piece: _has_thin_axis(state, piece, variances[piece])),
                 DataWarning,

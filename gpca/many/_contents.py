@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from gpca import _storage
 from gpca._backends import HOST, Engine, HostArray, stacks
 from gpca._backends.room import check_room
+from gpca._covariance.shift import UNKNOWN
+from gpca._inputs.table import finest
 from gpca.many import _sums
 from gpca.many._members import Members, Shape
 from gpca.many._sums import Sums
@@ -41,31 +43,23 @@ class Contents:
 
 
 def with_batch(before: Contents | None, members: Members, engine: Engine) -> Contents:
-    xp, table, d = stacks.namespace_of(engine), members.table, members.width
+    table, d = members.table, members.width
     if before is None:
         what = f"The covariances of {members.count:,} members with {d:,} columns"
         remedy = "Pass the rows themselves to gpca.many.fit, or take fewer members at a time"
         check_room(what, 16 * members.count * d * d, engine.free_memory, engine.device, remedy)
     n_samples, total_weight = members.counts()
     earlier = before.sums.moved(before.engine, engine) if before else None
-    sums = Sums.empty(engine, members.count, d)
-    is_finite = engine.empty(members.count, dtype=xp.bool)
-
-    def add(piece: slice, row_spans: list[slice]) -> None:
-        total = None if earlier is None else earlier.part(piece)
-        for rows in row_spans:
-            X = members.read(engine, piece, rows)
-            new = _sums.of_rows(xp, X, members.read_weights(engine, piece, rows))
-            total = new if total is None else _sums.merged(xp, total, new, table.epsilon)
-        assert total is not None
-        for field, part in zip(sums, total, strict=True):
-            field[piece, ...] = part
-        is_finite[piece] = xp.all(xp.linalg.diagonal(total.scatter) < math.inf, axis=-1)
-
-    members.spread(engine, add, least=d * d)
-    if (bad := np.flatnonzero(~engine.to_host(is_finite))).size:
-        members.refuse_bad_value(int(bad[0]))
-        raise ValueError(f"In {members.name(int(bad[0]))}: {_TOO_LARGE}")
+    epsilon = finest(table.epsilon, before.epsilon) if before else table.epsilon
+    sums = _summed(
+        earlier, members, engine, with_factor=bool(earlier and earlier.factor is not None)
+    )
+    if not _sums.needs_factor(engine, sums, epsilon):
+        sums = sums._replace(factor=None)
+    elif sums.factor is None:
+        earlier = earlier and _sums.with_factor(engine, earlier)
+        if earlier is None or earlier.factor is not None:
+            sums = _summed(earlier, members, engine, with_factor=True)
     batch = Contents(
         sums=sums,
         engine=engine,
@@ -75,9 +69,52 @@ def with_batch(before: Contents | None, members: Members, engine: Engine) -> Con
         total_weight=total_weight,
         epsilon=table.epsilon,
         is_single=table.is_narrow_float,
-        has_int64=table.has_int64,
+        has_int64=members.has_rounded_integers,
     )
     return joined(before, batch, sums, engine) if before else batch
+
+
+def _summed(earlier: Sums | None, members: Members, engine: Engine, *, with_factor: bool) -> Sums:
+    xp, d = stacks.namespace_of(engine), members.width
+    sums = Sums.empty(engine, members.count, d, with_factor=with_factor)
+    is_finite, merges = engine.empty(members.count, dtype=xp.bool), set()
+
+    def add(piece: slice, row_spans: list[slice]) -> None:
+        total = None if earlier is None else earlier.part(piece)
+        for rows in row_spans:
+            X, weights = (
+                members.read(engine, piece, rows),
+                members.read_weights(engine, piece, rows),
+            )
+            new = _sums.of_rows(engine, X, weights, with_factor=with_factor)
+            total = (
+                new if total is None else _sums.merged(engine, total, new, members.table.epsilon)
+            )
+        assert total is not None
+        for name, field in sums.arrays().items():
+            field[piece, ...] = getattr(total, name)
+        is_finite[piece] = xp.all(xp.linalg.diagonal(total.scatter) < math.inf, axis=-1)
+        merges.add(total.merges)
+
+    members.spread(engine, add, least=d * d)
+    if (bad := np.flatnonzero(~engine.to_host(is_finite))).size:
+        members.refuse_bad_value(int(bad[0]))
+        raise ValueError(f"In {members.name(int(bad[0]))}: {_TOO_LARGE}")
+    return sums._replace(merges=max(merges))
+
+
+def added(first: Contents, second: Contents) -> Contents:
+    """The contents for both sets of rows, where the first is."""
+    engine, epsilon = first.engine, finest(first.epsilon, second.epsilon)
+    with engine.scope():
+        parts = first.sums, second.sums.moved(second.engine, engine)
+        sums = _sums.merged(engine, *parts, epsilon)
+        if not _sums.needs_factor(engine, sums, epsilon):
+            sums = sums._replace(factor=None)
+        elif sums.factor is None:
+            mine, theirs = (_sums.with_factor(engine, part) for part in parts)
+            sums = _sums.merged(engine, mine, theirs, epsilon)
+    return joined(first, dataclasses.replace(second, home=first.home), sums, engine)
 
 
 def joined(first: Contents, second: Contents, sums: Sums, engine: Engine) -> Contents:
@@ -88,7 +125,7 @@ def joined(first: Contents, second: Contents, sums: Sums, engine: Engine) -> Con
         shape=first.shape,
         n_samples=first.n_samples + second.n_samples,
         total_weight=first.total_weight + second.total_weight,
-        epsilon=min(first.epsilon, second.epsilon),
+        epsilon=finest(first.epsilon, second.epsilon),
         is_single=first.is_single and second.is_single,
         has_int64=first.has_int64 or second.has_int64,
     )
@@ -116,6 +153,7 @@ def write(contents: Contents | None, per_axis: Shape | None, file: _storage.File
             "epsilon": contents.epsilon,
             "single": contents.is_single,
             "int64": contents.has_int64,
+            "merges": contents.sums.merges,
         }
         sums = contents.sums.moved(contents.engine, HOST)
         if not np.isfinite(sums.scatter).all():
@@ -127,7 +165,10 @@ def write(contents: Contents | None, per_axis: Shape | None, file: _storage.File
             "varies": sums.varies,
             "total_weight": contents.total_weight,
             "n_samples": contents.n_samples,
+            "typical": sums.typical,
         }
+        if sums.factor is not None:
+            arrays["factor"] = sums.factor
     _storage.write(file, KIND, fields, arrays)
 
 
@@ -139,12 +180,16 @@ def read(stored: _storage.Stored) -> Contents | None:
     stored.require(
         min(d, *shape, 1) > 0 and min(total.min(), n_samples.min()) >= 0, "its counts are wrong"
     )
+    typical = stored.optional("typical", count, d)
     sums = Sums(
         origin=stored.array("origin", count, d),
         offset=stored.array("offset", count, d),
         scatter=stored.array("scatter", count, d, d),
         varies=stored.array("varies", count, d) != 0,
         total_weight=total[:, None],
+        typical=np.full((count, d), UNKNOWN) if typical is None else typical,
+        factor=stored.optional("factor", count, d, d),
+        merges=stored.number("merges", default=0.0),
     )
     stored.require(np.linalg.diagonal(sums.scatter).min() >= 0, "it has a negative variance")
     return Contents(

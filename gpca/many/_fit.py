@@ -10,10 +10,11 @@ import numpy as np
 from gpca import _decomposition, _direct
 from gpca._backends import Device, Engine, device_name, guarded, stacks
 from gpca._backends.tracing import untraced_function
-from gpca._decomposition import Request, Solution
+from gpca._decomposition import Request, Solution, with_origin
 from gpca._decomposition.count import check_count, check_count_fits
-from gpca._inputs import Rows, name_column
+from gpca._inputs import Rows, name_column, with_small_integers
 from gpca._inputs.arguments import check_flag, check_scale, check_tol, check_whiten
+from gpca._inputs.table import DOUBLE_EPSILON
 from gpca._model.state import Whiten
 from gpca._short import LONGEST_SIDE, scale_for
 from gpca._warnings import brief
@@ -99,7 +100,7 @@ def fit(
         from gpca.many._gradient import with_graph
 
         state = with_graph(state, members, request, sample_weight)
-    warn_of(state, request.tol, rereadable=True, has_int64=members.table.has_int64)
+    warn_of(state, request.tol, rereadable=True, has_int64=members.has_rounded_integers)
     return models_of(state)
 
 
@@ -128,7 +129,8 @@ def _fit_rows(
     def solve(member: int, request: Request) -> tuple[Solution, int]:
         alone, weights = members.alone(member)
         rows = Rows(alone, engine, weights)
-        return _decomposition.solve(rows, request), rows.passes
+        rows = with_small_integers(rows) if request.center else rows
+        return with_origin(_decomposition.solve(rows, request), rows.table.origin), rows.passes
 
     with engine.scope():
         k = min(n, d) if all_axes else k
@@ -152,7 +154,7 @@ def _fit_rows(
         per_axis=members.per_axis,
         whiten=whiten,
         is_single=table.is_narrow_float or not members.home.has_double(),
-        epsilon=table.epsilon,
+        epsilon=max(table.epsilon, DOUBLE_EPSILON),
         ran_on=_ran_on(engine, members.home),
     )
 
@@ -195,7 +197,7 @@ def _fit_moments(moments: Moments, request: Request, whiten: Whiten, device: Dev
         per_axis=moments._per_axis or tuple(range(len(contents.shape))),
         whiten=whiten,
         is_single=contents.is_single or not contents.home.has_double(),
-        epsilon=epsilon,
+        epsilon=max(epsilon, DOUBLE_EPSILON),
         ran_on=_ran_on(engine, contents.home),
     )
     warn_of(state, request.tol, rereadable=False, has_int64=contents.has_int64)

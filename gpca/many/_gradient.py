@@ -49,7 +49,8 @@ def with_graph(state: State, members: Members, request: Request, sample_weight: 
         known = where_fitted(fits.explained_variance, 0.0), where_fitted(fits.components, 0.0)
         variances, components = _Spectrum.apply(rows, *known)
         fields = components[:, :k], variances[:, :k], columns.mean, columns.scale, columns.variances
-        fits = Fits._make([*(where_fitted(field, math.nan) for field in fields), fits.error])
+        tracked = (where_fitted(field, math.nan) for field in fields)
+        fits = Fits._make([*tracked, fits.error, fits.whitening_rank])
     return dataclasses.replace(state, fits=fits)
 
 

@@ -20,15 +20,23 @@ def score_weights(xp: Any, fits: Fits, whiten: one.Whiten) -> Array:
     weights = fits.components / fits.scale[:, None, :]
     if not whiten:
         return weights
-    is_null = fits.explained_variance == 0  # Such an axis gives 0.
-    factors = xp.where(is_null, 0.0, xp.where(is_null, 1.0, fits.explained_variance) ** -0.5)
+    variances = variances_to_divide_by(xp, fits)
+    factors = xp.where(variances == 0, 0.0, xp.where(variances == 0, 1.0, variances) ** -0.5)
     return weights * factors[:, :, None]
 
 
 def row_weights(xp: Any, fits: Fits, whiten: one.Whiten) -> Array:
     """What takes those scores back to centred rows."""
     weights = fits.components * fits.scale[:, None, :]
-    return weights * stacks.root(xp, fits.explained_variance)[:, :, None] if whiten else weights
+    if not whiten:
+        return weights
+    return weights * stacks.root(xp, variances_to_divide_by(xp, fits))[:, :, None]
+
+
+def variances_to_divide_by(xp: Any, fits: Fits) -> Array:
+    """The variances, with 0 for the last axes if they are too near rounding to be magnified."""
+    places = xp.astype(stacks.places(xp, fits.explained_variance), xp.float64)
+    return xp.where(places >= fits.whitening_rank[:, None], 0.0, fits.explained_variance)
 
 
 def to_scores(xp: Any, X: Array, fits: Fits, whiten: one.Whiten) -> Array:

@@ -105,6 +105,12 @@ class Members:
                 array = home.xp.permute_dims(array, self.order)
             return array if self.row_shape else array[..., None, :]
 
+    @property
+    def has_rounded_integers(self) -> bool:
+        """Whether large integers are rounded as they are read. Those of a plain array aren't."""
+        table = self.table
+        return table.has_int64 and (table.has_mask or not table.dtype.endswith("int64"))
+
     def name(self, member: int) -> str:
         return name_member(self.shape, member)
 

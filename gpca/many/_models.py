@@ -139,6 +139,7 @@ class Models:
                 n_samples=n_samples,
                 total_weight=float(state.records.total_weight[member]),
                 epsilon=state.epsilon,
+                whitening_rank=int(fit.whitening_rank),
                 feature_names=None,
                 whiten=state.whiten,
                 info=one.Info(*state.ran_on, solver=solver, passes=passes, error=float(fit.error)),

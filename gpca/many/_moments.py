@@ -14,8 +14,7 @@ from gpca import _storage
 from gpca._backends import Device, guarded, usable_device
 from gpca._backends.tracing import untraced
 from gpca._covariance.summary import LARGEST_WEIGHT
-from gpca.many import _sums
-from gpca.many._contents import KIND, Contents, check_same_members, joined, read, with_batch, write
+from gpca.many._contents import KIND, Contents, added, check_same_members, read, with_batch, write
 from gpca.many._members import Members, check_per_axis, working_engine
 
 
@@ -89,12 +88,7 @@ class Moments:
                 total._per_axis = other._per_axis
             return total
         check_same_members(mine, theirs.shape, theirs.width, "The other Moments have")
-        engine, epsilon = mine.engine, min(mine.epsilon, theirs.epsilon)
-        with engine.scope():
-            sums = _sums.merged(
-                engine.xp, mine.sums, theirs.sums.moved(theirs.engine, engine), epsilon
-            )
-        return self._with(joined(mine, dataclasses.replace(theirs, home=mine.home), sums, engine))
+        return self._with(added(mine, theirs))
 
     def __radd__(self, other: int) -> "Moments":
         """Lets `sum` start from 0."""
@@ -122,9 +116,9 @@ class Moments:
         if contents is None:
             return copy.copy(self)
         with contents.engine.scope():
-            sums, weight = contents.sums, contents.total_weight * factor
-            sums = sums._replace(
-                scatter=sums.scatter * factor, total_weight=sums.total_weight * factor
+            sums, weight = (
+                contents.sums.faded(contents.engine.xp, factor),
+                contents.total_weight * factor,
             )
         return self._with(dataclasses.replace(contents, sums=sums, total_weight=weight))
 

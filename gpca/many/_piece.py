@@ -20,10 +20,11 @@ class Fits(NamedTuple):
     scale: Array
     column_variances: Array
     error: Array
+    whitening_rank: Array
 
     @staticmethod
     def shapes(count: int, k: int, d: int) -> list[tuple[int, ...]]:
-        return [(count, k, d), (count, k), (count, d), (count, d), (count, d), (count,)]
+        return [(count, k, d), (count, k), *[(count, d)] * 3, (count,), (count,)]
 
 
 def fit_piece(xp: Any, covariance: Covariance, has_rows: Array, k: int, tol: float) -> Fits | None:
@@ -43,13 +44,16 @@ def _settled(
 ) -> Fits:
     # Whether an axis is null hangs on the later ones, so a second look takes in them all.
     found = _direct.leading(xp, covariance, spectrum, k if look == 1 else spectrum.values.shape[-1])
+    error, rank = xp.max(found.errors[:, :k], axis=-1), found.whitening_rank
+    rank = xp.full_like(error, rank) if isinstance(rank, int) else xp.astype(rank[:, 0], xp.float64)
     fits = Fits(
         components=found.components[:, :k, :],
         explained_variance=found.variances[:, :k],
         mean=covariance.columns.mean,
         scale=covariance.columns.scale,
         column_variances=covariance.columns.variances,
-        error=xp.max(found.errors[:, :k], axis=-1),
+        error=error,
+        whitening_rank=rank,
     )
     is_doubtful = ~(fits.error <= min(tol, LOOSEST_TOL))
     if look == MOST_LOOKS or not (doubtful := xp.nonzero(is_doubtful)[0]).shape[0]:

@@ -111,4 +111,5 @@ class Results:
             scale=fitted.scale,
             column_variances=fitted.column_variances,
             error=min(solution.error, _LARGEST_ERROR),
+            whitening_rank=float(fitted.whitening_rank),
         )

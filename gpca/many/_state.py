@@ -8,6 +8,7 @@ import numpy as np
 from gpca import _storage
 from gpca._backends import HOST, Engine
 from gpca._model import state as one
+from gpca._model.file import joined_variances, split_variances
 from gpca.many._members import Shape
 from gpca.many._piece import Fits
 from gpca.many._results import SOLVERS, Records
@@ -52,12 +53,12 @@ def write(state: State, fits: Fits, file: _storage.File) -> None:
     }
     arrays = {
         "components": fits.components,
-        "explained_variance": fits.explained_variance,
         "mean": fits.mean,
         "scale": fits.scale,
         "column_variances": fits.column_variances,
         "error": fits.error,
     }
+    arrays |= split_variances(np.nan_to_num(fits.explained_variance), fits.whitening_rank)
     if not state.records.is_fitted.all():  # A file holds only finite numbers, so that damage shows.
         arrays = {name: array[state.records.is_fitted] for name, array in arrays.items()}
     arrays |= {
@@ -79,9 +80,17 @@ def read(stored: _storage.Stored) -> State:
     count = math.prod(shape)
     is_fitted, solvers = stored.array("fitted", count) != 0, stored.array("solver", count)
     stored.require(np.isin(solvers, range(len(SOLVERS))).all(), "its solver is wrong")
-    names = "components", "explained_variance", "mean", "scale", "column_variances", "error"
-    shapes = Fits.shapes(int(is_fitted.sum()), k, d)
-    some = Fits(*(stored.array(name, *size) for name, size in zip(names, shapes, strict=True)))
+    n_fitted = int(is_fitted.sum())
+    variances, whitening_rank = joined_variances(stored, n_fitted, k)
+    some = Fits(
+        components=stored.array("components", n_fitted, k, d),
+        explained_variance=variances,
+        mean=stored.array("mean", n_fitted, d),
+        scale=stored.array("scale", n_fitted, d),
+        column_variances=stored.array("column_variances", n_fitted, d),
+        error=stored.array("error", n_fitted),
+        whitening_rank=whitening_rank,
+    )
     is_positive = (some.scale > 0).all() and (some.explained_variance >= 0).all()
     stored.require(is_positive, "it has a negative variance or scale")
     fits = Fits(*(np.full(size, np.nan) for size in Fits.shapes(count, k, d)))

@@ -25,6 +25,7 @@ except ImportError as error:
 
 from gpca._backends import Device, HostArray, sparse
 from gpca._decomposition.count import Count, check_count, check_count_fits
+from gpca._fit import exact_axes
 from gpca._fit import fit as _fit
 from gpca._inputs.arguments import check_choice, check_flag
 from gpca._model import Model, without_thin_axes
@@ -36,7 +37,8 @@ from gpca.sklearn._truncated import TruncatedSVD
 
 __all__ = ["PCA", "IncrementalPCA", "TruncatedSVD"]
 
-_SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+_EXACT_SOLVERS = ("full", "covariance_eigh", "arpack")
+_SVD_SOLVERS = ("auto", *_EXACT_SOLVERS, "randomized")
 _SMALL_WIDTH = 4096  # Up to here a covariance is worth keeping however few rows there are.
 
 
@@ -236,7 +238,9 @@ class PCA(_Base):
         device: Where the arithmetic runs. See `gpca.select_backend`.
         scale: Divide the columns by their spread first, as in `gpca.fit`.
         copy: No effect: X is never written to.
-        svd_solver: No effect, and nor have `tol`, `iterated_power`, `n_oversamples`,
+        svd_solver: `"full"`, `"covariance_eigh"` and `"arpack"` all ask for axes that are exact to
+            working precision. With the others, an axis may be off by about 3e-3.
+        tol: No effect, and nor have `iterated_power`, `n_oversamples`,
             `power_iteration_normalizer` and `random_state`: they tune approximations.
 
     Examples:
@@ -280,7 +284,8 @@ class PCA(_Base):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the rows of X, (n, d). `y` is ignored."""
         check_choice("svd_solver", self.svd_solver, _SVD_SOLVERS)
-        return self._keep(self._fit_whole(self._afresh(X, least_rows=2), self.n_components))
+        with exact_axes(self.svd_solver in _EXACT_SOLVERS):
+            return self._keep(self._fit_whole(self._afresh(X, least_rows=2), self.n_components))
 
 
 class IncrementalPCA(_Base):

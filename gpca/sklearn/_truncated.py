@@ -21,7 +21,7 @@ from gpca._backends import (
 from gpca._covariance.one_pass import FirstPass, summarise
 from gpca._decomposition.operators import AmongColumns
 from gpca._decomposition.problem import Problem, Request
-from gpca._fit import fit
+from gpca._fit import exact_axes, fit
 from gpca._inputs import Rows, as_table
 from gpca._inputs.arguments import check_choice
 from gpca._model import Model
@@ -54,7 +54,8 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         n_components: A count, of at most the number of columns. With fewer rows than that, there
             is one component for each row.
         device: Where the arithmetic runs. See `gpca.select_backend`.
-        algorithm: No effect, and nor have `n_iter`, `n_oversamples`, `power_iteration_normalizer`,
+        algorithm: `"arpack"` asks for axes that are exact to working precision.
+        n_iter: No effect, and nor have `n_oversamples`, `power_iteration_normalizer`,
             `random_state` and `tol`: they tune approximations.
 
     Examples:
@@ -128,7 +129,7 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             )
         engine = for_fitting(find_engine(self.device, table.home)[0])
         for tol in (_TOL, _TOL**2):
-            with own_remedy():
+            with own_remedy(), exact_axes(self.algorithm == "arpack"):
                 model = fit(X, min(count, table.n_rows), center=False, device=self.device, tol=tol)
             with engine.scope():
                 variances, total, is_exact = _centred_variances(Rows(table, engine), model)
@@ -191,7 +192,7 @@ def _centred_variances(rows: Rows, model: Model) -> tuple[HostArray, float, bool
     engine, axes, correction = rows.engine, model.components, 1 - 1 / rows.n_samples
     summary = summarise(rows, FirstPass(full=False))
     request = Request(n_components=None, center=True, scale=None, solver="auto", tol=_TOL, seed=0)
-    problem = Problem(summary, request, rows.table.column_name, rereadable=True)
+    problem = Problem(summary, request, rows.table.column_name, has_rows=True)
     inner, image = map(engine.to_host, AmongColumns(rows, problem).project(engine.from_host(axes)))
     variances, image = np.maximum(inner.diagonal(), 0) * correction, image * correction
 

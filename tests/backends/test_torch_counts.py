@@ -61,7 +61,7 @@ def test_a_large_pass_takes_few_operations(monkeypatch, shape, dtype, most):
     monkeypatch.setattr(library, "on_device", lambda device: engine)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (32 * 2**30, 40 * 2**30))
-    # Meta tensors hold no numbers. These say that the audit passed and that the shift was near.
+    # Meta tensors hold no numbers. These say that the squares were in range, and the shift near.
     monkeypatch.setattr(engine, "to_host", lambda array: np.array([0.0, 1.0, 0.0]))
     engine.free_memory()
     rows = Rows(ArrayTable(torch.empty(shape, dtype=dtype, device="meta")), engine)

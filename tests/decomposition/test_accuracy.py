@@ -78,17 +78,12 @@ def test_the_float32_repair_works_on_every_backend(backend, solver):
     assert_allclose(model.explained_variance, truth, rtol=1e-5)
 
 
-def test_single_precision_moments_warn_where_they_are_inexact():
-    X, truth = large("one spike")
-    with pytest.warns(gpca.AccuracyWarning, match="precision='double'"):
-        model = gpca.fit(gpca.Moments(precision="single").update(X), K)
-    assert np.abs(model.explained_variance / truth - 1).max() <= model.info.error
-
-
-def test_single_precision_moments_are_enough_for_ordinary_data():
-    X, truth = large("normal")
-    model = gpca.fit(gpca.Moments(precision="single").update(X), K)
-    assert_allclose(model.explained_variance, truth, rtol=1e-5)
+@pytest.mark.parametrize("kind", ["normal", "one spike"])
+def test_single_precision_moments_are_float64_on_a_cpu(kind):
+    single, double = (
+        gpca.Moments(precision=p).update(large(kind)[0]) for p in ("single", "double")
+    )
+    assert_array_equal(single.covariance(), double.covariance())
 
 
 @pytest.mark.parametrize("solver", ["covariance", "krylov"])
@@ -259,14 +254,14 @@ def test_float16_fits_as_its_float32_copy_does(solver):
 
 
 def test_a_dtype_too_coarse_for_the_offset_warns(backend, solver):
-    X = (np.random.default_rng(4).standard_normal((100, 3)) + 1e7).astype(np.float32)
+    X = (0.3 * np.random.default_rng(4).standard_normal((100, 3)) + 1e7).astype(np.float32)
     with pytest.warns(gpca.AccuracyWarning, match="too coarse.*Subtract the offset"):
         model = gpca.fit(backend.array(X), solver=solver)
     assert_array_equal(model.explained_variance, 0)
 
 
 def test_one_column_too_coarse_for_its_offset_warns_and_the_advice_mends_it(backend, solver):
-    X = np.random.default_rng(0).integers([0, 10**7], [18, 10**7 + 12], (200, 2)).astype(np.float32)
+    X = np.random.default_rng(0).integers([0, 10**7], [4, 10**7 + 2], (200, 2)).astype(np.float32)
     with pytest.warns(gpca.AccuracyWarning, match=r"\d+% of the variance.*Subtract the offset"):
         gpca.fit(backend.array(X), solver=solver)
     for mended in (X - X.min(axis=0), X.astype(np.float64)):

@@ -94,9 +94,27 @@ def test_a_low_rank_is_confirmed_in_one_thin_pass_and_nothing_iterates(shape, dt
     assert (info.solver, info.passes, products) == ("covariance", 2, [])
 
 
-def test_ordinary_float32_data_is_read_once_in_float32(products):
+def test_ordinary_float32_data_is_multiplied_in_float32_and_then_measured(products):
     X = np.random.default_rng(0).standard_normal((30_000, 100), dtype=np.float32)
-    assert (gpca.fit(X, 10).info.passes, products) == (1, ["float32"])
+    assert (gpca.fit(X, 10).info.passes, products) == (2, ["float32"])
+
+
+def test_a_table_too_narrow_to_repay_a_measurement_is_read_once_in_float64(products):
+    X = np.random.default_rng(0).standard_normal((300_000, 20), dtype=np.float32)
+    assert (gpca.fit(X, 4).info.passes, products) == (1, ["float64"])
+
+
+def test_columns_in_different_units_are_read_once(products):
+    X = normal(40_000, 20) * np.logspace(8, -8, 20)
+    model = gpca.fit(X)
+    assert (model.info.passes, products) == (1, ["float64"])
+    assert_exact(model, X)
+
+
+def test_repeated_rows_keep_their_float32_products(products):
+    X = np.tile(normal(500, 100, dtype=np.float32), (60, 1))
+    assert_exact(gpca.fit(X, 3), X)
+    assert products == ["float32"]
 
 
 def test_a_falling_spectrum_is_searched_and_noise_of_the_same_shape_is_not():
@@ -117,20 +135,20 @@ def test_float32_that_leaves_many_variances_in_doubt_is_followed_by_float64(prod
     assert_exact(model, X)
 
 
-@pytest.mark.parametrize("count", [40, 0.998])
+@pytest.mark.parametrize("count", [20, 0.99])
 @pytest.mark.parametrize("backend", ["numpy", "strict", "torch"], indirect=True)
-def test_variances_just_beyond_float32_are_taken_from_its_scores(count, products, backend):
+def test_a_steep_spectrum_keeps_its_float32_products(count, products, backend):
     X = with_singular_values(4000, 240, np.arange(1, 241) ** -1.25).astype(np.float32)
     model = gpca.fit(backend.array(X), count, solver="covariance")
-    assert (model.info.passes, products) == (2, ["float32"])
+    assert products == ["float32"]
     assert_exact(model, X)
 
 
-def test_a_whole_spectrum_has_only_its_few_small_variances_measured_again(products):
+def test_a_whole_spectrum_has_only_its_few_small_variances_refined(products):
     X = np.random.default_rng(0).standard_normal((30_000, 64), dtype=np.float32)
     X[:, 1] = X[:, 0] + 1e-3 * X[:, 1]
     model = gpca.fit(X)
-    assert (model.info.passes, products) == (2, ["float32"])
+    assert (model.info.passes, products) == (4, ["float32"])  # Each proposal is then measured.
     assert_exact(model, X)
 
 

@@ -233,6 +233,19 @@ def _potrf(handle, upper: Int, n: Int, a, lda: Int, work, size, info, *, dtype):
     _solve(handle, "potrf", dtype, info, "LU"[upper], n, matrix(a, n, n, lda, dtype), lda)
 
 
+@typed("cusolverDn{}potrfBatched")
+def _potrf_batched(handle, upper: Int, n: Int, a, lda: Int, info, batches: Int, *, dtype):
+    a, info = vector(a, batches, np.uint64), vector(info, batches, np.int32)
+
+    def work():
+        for i, address in enumerate(a.tolist()):
+            info[i] = _lapack(
+                "potrf", dtype, "LU"[upper], n, matrix(address, n, n, lda, dtype), lda
+            )
+
+    submit(handle, "cusolver potrf", work, a, info)
+
+
 @typed("cusolverDn{}geqrf")
 def _geqrf(handle, m: Int, n: Int, a, lda: Int, tau, work, size, info, *, dtype):
     a, tau = matrix(a, m, n, lda, dtype), vector(tau, min(m, n), dtype)

@@ -57,7 +57,7 @@ def test_the_covariance_solver_moves_few_bytes(emulator, shape, k, offset, most)
     X = singles(*shape) + offset
     moved, model = further_bytes(emulator, X, k, solver="covariance")
     assert 1 <= moved <= most
-    assert model.info.passes == 1
+    assert model.info.passes == 2  # The second is the thin product of the measurement.
 
 
 def test_a_wide_fit_multiplies_the_upper_part_and_decomposes_it_once(emulator, monkeypatch):
@@ -92,7 +92,8 @@ def test_ordinary_data_keeps_float32_products(emulator, dtype, weighted, offset)
     X = (singles(40_000, 64) + offset).astype(dtype)
     weights = np.random.default_rng(0).uniform(0.1, 3, len(X)) if weighted else None
     model, counts = emulator.count(gpca.fit, X, 8, device="cuda", sample_weight=weights)
-    assert model.info.passes == 1
+    assert model.info.passes == 2
+    assert counts.uploaded < 1.05 * (X.nbytes + 2 * 8 * len(X) * weighted)
     assert counts.flops32 >= product_flops(X) > 100 * counts.flops64
     assert_exact(model, X.astype(np.float64), weights=weights)
 
@@ -104,24 +105,13 @@ def test_a_middling_fit_tries_float32_only_where_float64_is_slow(emulator, card)
     assert_exact(model, X)
 
 
-def test_a_failed_audit_stops_the_pass_at_once_where_float64_is_slow(emulator, card, monkeypatch):
-    X = singles(40_000, 64) * np.float32(1e25)  # Its squares overflow float32.
-    in_blocks(monkeypatch, X, 20)
-    model, counts = emulator.count(gpca.fit, cupy.asarray(X), 8, solver="covariance")
-    # Where float64 is fast, finishing the pass costs less than a wait in every fit would.
-    assert counts.flops32 == product_flops(X) / (20 if card > 2 else 1)
+def test_rows_that_are_dear_to_upload_twice_start_in_float64(emulator, card):
+    X = singles(100_000, 64)
+    with memory_limit(X.nbytes):
+        model, counts = emulator.count(gpca.fit, X, 8, device="cuda")
+    assert (model.info.passes, counts.flops32) == (1, 0)
+    assert counts.uploaded < 1.05 * X.nbytes
     assert_exact(model, X)
-
-
-def test_an_audit_that_fails_midway_stops_the_pass_with_no_further_wait(emulator, monkeypatch):
-    emulator.change(float64_ratio=64)
-    CupyEngine(0).has_true_single()
-    X = singles(40_000, 64).copy()
-    X[9000:9500] *= np.float32(1e25)  # In the fifth block, and in no sample of the rows.
-    in_blocks(monkeypatch, X, 20)
-    _, counts = emulator.count(gpca.fit, cupy.asarray(X), 8, solver="covariance")
-    assert 5 <= 20 * counts.flops32 / product_flops(X) <= 8
-    assert counts.waits <= 25
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

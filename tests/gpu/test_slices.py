@@ -59,6 +59,17 @@ def test_an_update_does_its_product_in_int8(emulator, dtype, n_batches, most):
     assert_covariance(found, X)
 
 
+def test_single_precision_takes_fewer_slices_and_counts_what_they_drop(emulator):
+    X = singles(4090, 256)
+    full, few = (
+        emulator.count(gpca.Moments(precision=precision).update, cupy.asarray(X))
+        for precision in ("double", "single")
+    )
+    assert 0 < few[1].int8_ops < full[1].int8_ops / 2
+    model = gpca.fit(few[0], 8)
+    assert true_error(model, X) <= model.info.error <= 1e-5
+
+
 @pytest.mark.parametrize("weights", ["mask", "counts"])
 def test_masks_and_weights_are_sliced_too_with_one_wait(emulator, weights):
     X, weights = singles(6000, 270), np.arange(6000) % (2 if weights == "mask" else 4)
@@ -80,7 +91,7 @@ def test_a_fit_with_tf32_on_does_its_product_in_int8(emulator, tf32, solver, sha
     assert true_error(model, X) <= model.info.error <= 1e-7
 
 
-def test_the_pass_after_a_failed_audit_is_sliced(emulator):
+def test_the_pass_after_float32_has_failed_is_sliced(emulator):
     X = singles(3000, 256) * np.float32(1e25)  # Its squares overflow float32.
     model, counts = emulator.count(gpca.fit, cupy.asarray(X), 8, solver="covariance")
     assert counts.flops32 > 0

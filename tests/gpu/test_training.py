@@ -3,10 +3,6 @@
 `nox -s training` runs this on an emulated card that is slow in float64.
 """
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -15,49 +11,15 @@ from tests.reference import exact
 
 cupy = pytest.importorskip("cupy")
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("GPCA_DOWNLOAD_MODELS"), reason="`nox -s training` downloads the model."
-)
-
-# The hidden states of distilgpt2 (Sanh and others, 2019) for paragraphs of Python's manual. The
-# middle layer has a few huge features on each first token, and the last has been normalised.
-COLLECT = """
-import sys
-from pydoc_data.topics import topics
-
-import numpy as np, torch, transformers
-
-name = "distilbert/distilgpt2"
-tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-tokenizer.pad_token = tokenizer.eos_token
-texts = [" ".join(part.split()) for text in topics.values() for part in text.split("\\n\\n")]
-texts = list(dict.fromkeys(text for text in texts if len(text) > 150))[:128]
-batch = tokenizer(texts, padding=True, truncation=True, max_length=96, return_tensors="pt")
-with torch.no_grad():
-    model = transformers.AutoModel.from_pretrained(name)
-    states = model(**batch, output_hidden_states=True).hidden_states
-np.savez(sys.argv[1], middle=states[3], last=states[-1], mask=batch["attention_mask"])
-"""
-
-
-@pytest.fixture(scope="module")
-def collected(tmp_path_factory):
-    path = tmp_path_factory.mktemp("activations") / "states.npz"
-    # The emulator reaches a subprocess through PYTHONPATH, and torch must not meet it.
-    environment = os.environ | {"PYTHONPATH": ""}
-    subprocess.run([sys.executable, "-c", COLLECT, path], env=environment, check=True)
-    with np.load(path) as archive:
-        return dict(archive)
-
 
 @pytest.mark.parametrize("job", ["update", "fit"])
 @pytest.mark.parametrize(("dtype", "most_int8"), [("float32", 14), ("bfloat16", 10)])
 @pytest.mark.parametrize("layer", ["middle", "last"])
 def test_every_variance_is_right_and_little_is_in_float64(
-    emulator, collected, layer, dtype, most_int8, job
+    emulator, activations, layer, dtype, most_int8, job
 ):
     pytest.importorskip("ml_dtypes")  # It teaches NumPy the name "bfloat16".
-    states, mask = collected[layer].astype(dtype), collected["mask"]
+    states, mask = activations[layer].astype(dtype), activations["mask"]
     assert 0.3 < mask.mean() < 0.9
     data, weights = cupy.asarray(states), cupy.asarray(mask)
     engine = gpca._backends.engine_of(data)

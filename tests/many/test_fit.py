@@ -165,7 +165,7 @@ def test_bad_input_is_refused_with_its_cause(X, options, message):
         (TALL, {"sample_weight": np.full((3, 20), 0.051)}, "little more than 1"),
         ((stack(3, 20, 4) / 1e3 + 1e5).astype("f4"), {}, "too coarse"),
         ((TALL * 1e25).astype("f4"), {}, "range of float32"),
-        ((TALL * 10).astype("i8") + 2**62, {}, "too large for float64|too coarse"),
+        (((TALL * 10).astype("i8") + 2**62).astype(object), {}, "too large for float64|too coarse"),
         ((TALL * [1, 1, 1, 1e-9]).astype("f4"), {"whiten": True}, "Whitening magnifies"),
     ],
 )

@@ -40,8 +40,10 @@ def test_null_axes_and_small_columns_are_told_apart_in_one_pass():
         [patches(2, 0, n=24)[0], X[:1, :, :3] * [1e4, 1, 1e-4], X[:1, :, :3] * [1, 0, 1]]
     )
     assert_matches_loop(gpca.many.fit(Moments().update(rows)), rows)
+    thin = patches(2, 3e-6)[0]
+    assert_matches_loop(gpca.many.fit(Moments().update(thin)), thin)
     with pytest.warns(gpca.AccuracyWarning, match="2 of 2 members.*one pass"):
-        gpca.many.fit(Moments().update(patches(2, 3e-6)[0]))
+        gpca.many.fit(Moments().update(thin.astype(np.float32)))
 
 
 def test_sums_and_factors_are_weights(backend):

@@ -32,11 +32,11 @@ def spoil(monkeypatch):
     return install
 
 
-def verdict_on(n_components):
+def verdict_on(n_components, form="whole"):
     X = normal(200, 5) @ np.diag([16, 8, 4, 2, 1])
     table = Table(X, is_sparse=False, center=True, scale=None, weights=None, description="")
     return judge(
-        table, Fit(n_components, solver="auto", form="whole", tol=1e-5, seed=0), Reference(table)
+        table, Fit(n_components, solver="auto", form=form, tol=1e-5, seed=0), Reference(table)
     )
 
 
@@ -96,9 +96,10 @@ def test_a_warning_is_a_false_alarm_unless_the_result_is_wrong(spoil, monkeypatc
         warnings.warn("Doubtful.", gpca.AccuracyWarning, stacklevel=1)
 
     monkeypatch.setattr(_fit, "warn_if_inexact", warn)
-    assert verdict_on(3).outcome == "false alarm"
+    assert verdict_on(3).outcome == "needless warning"
+    assert verdict_on(3, "stream").outcome == "false alarm"
     spoil("explained_variance", lambda variances: variances * 1.1, error=0.2)
-    assert verdict_on(3).outcome == "fair warning"
+    assert verdict_on(3, "stream").outcome == "fair warning"
 
 
 @pytest.mark.parametrize("factor", [1 + 1e-7, 1.1])

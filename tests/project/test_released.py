@@ -161,7 +161,10 @@ def test_an_imputing_rotation_and_the_error_bars_open():
 
 
 def test_many_models_and_moments_open_from_a_file_and_a_pickle():
-    for models in (gpca.many.load(THIRD.folder / "many-models.npz"), THIRD.unpickled("many-models")):
+    for models in (
+        gpca.many.load(THIRD.folder / "many-models.npz"),
+        THIRD.unpickled("many-models"),
+    ):
         assert_allclose(models.transform(STACK), THIRD.values["many"], rtol=1e-9)
     twice = gpca.many.fit(np.tile(STACK, (2, 1))).explained_variance
     for moments in (

@@ -44,6 +44,7 @@ class Goal:
     fallback_seconds: float = math.inf  # Give up if the rest is likely to take longer than this.
     free_bytes: float = math.inf
     may_split: bool = False  # End early if the first eigenpairs would drown the rest in rounding.
+    exact_axes: bool = False  # Go on until the residuals too are no more than rounding.
     total: float = math.inf  # Later eigenvalues aren't wanted once the first add up to more.
 
 
@@ -154,9 +155,10 @@ class Search:
             self.count = count = 1 + int(np.count_nonzero(sums <= goal.total))
             bounds = bound(basis, ritz, count)
             targets = self._targets(ritz, count, goal)
-            is_met = bounds.shortfall[:count] <= targets
             # Once a residual is no more than rounding, further products can't help.
-            is_final = is_met | (ritz.residual_norms[:count] <= ritz.rounding[:count])
+            is_exact = ritz.residual_norms[:count] <= ritz.rounding[:count]
+            is_met = (bounds.shortfall[:count] <= targets) & (is_exact | (not goal.exact_axes))
+            is_final = is_met | is_exact
             if goal.may_split and (cut := _count_to_lock(ritz, bounds, count, goal.aim)):
                 return self._spectrum(ritz, bounds).first(cut), True
             if is_met.all():

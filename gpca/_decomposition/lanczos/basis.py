@@ -19,7 +19,6 @@ from gpca._decomposition.spectrum import EIGH_ROUNDING
 from gpca._inputs import spans
 
 _MOST_SWEEPS = 12  # Two nearly always do. More are needed only where the block has lost its rank.
-_SHARED_LEAN = 3  # Asymmetries. In the campaign, float32 products leaned by up to 2.1 more.
 _LEAST_PIECE = 4096  # Columns. A sweep in smaller pieces would spend its time in Python.
 _WELL_CONDITIONED = 0.01  # Orthonormalising such a block magnifies its errors by 10 at most.
 _NEARLY_ORTHOGONAL = 0.25  # One round leaves such a block within the 4 roundoffs that are allowed.
@@ -110,15 +109,12 @@ class Basis:
         residuals = vectors @ self._matrix[: self.done, self.done : self.used]
         # H is symmetric but for the rounding of the products, so its asymmetry measures that.
         asymmetry = np.linalg.norm(vectors @ (square - square.T), axis=1)
-        # But long sums of like terms lean the same way in every product, which leaves H symmetric.
-        # That costs each value a share of itself, which goes with the first value's asymmetry.
-        share = 4 * self._epsilon + _SHARED_LEAN * asymmetry[0] / (abs(values[0]) or 1)
         return Ritz(
             values=values,
             vectors=vectors,
             residuals=residuals,
             residual_norms=np.linalg.norm(residuals, axis=1),
-            rounding=asymmetry + share * abs(values) + EIGH_ROUNDING * abs(values[0]),
+            rounding=asymmetry + 4 * self._epsilon * abs(values) + EIGH_ROUNDING * abs(values[0]),
         )
 
     def restart(self, ritz: Ritz, keep: int) -> None:

@@ -1,0 +1,146 @@
+"""Measure proposed eigenpairs on the rows. It knows nothing of how they were found or rounded.
+
+If v is an eigenvector of A = Zᵀ Z with eigenvalue λ, its scores Z v have the variance λ, and are
+uncorrelated with those of the other axes. To check that takes one thin product. A score is rounded
+in proportion to its columns' deviations, and A in proportion to their variances, so scores can
+check a variance that A has lost.
+
+To keep the product thin, neighbouring axes share a probe, g = Σ wᵢ vᵢ / √λᵢ, whose scores should
+have the variance Σ wᵢ². The mismatch is the sum of the axes' relative errors, each times wᵢ², and
+of their couplings. Each wᵢ² is drawn from 1 to 2, and wᵢ has a random sign. So a lone error always
+shows in full, and an error e can hide only if others in its probe cancel it. Whatever those are,
+the chance that they leave a mismatch under m is at most 2 m / e, unless the data depends on `seed`.
+The axes that are not returned are probed too, since a true one may have been pushed among them.
+
+Between probes, a coupling c moves each value by at most c, and by about c² / gap where that is
+less. See Parlett, "The Symmetric Eigenvalue Problem" (1998), sections 11.5 and 11.7.
+"""
+
+import dataclasses
+import math
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpca._backends import SMALLEST_NORMAL, Array, HostArray
+from gpca._decomposition.estimate import SETTLED, count_for
+from gpca._decomposition.problem import Problem
+from gpca._decomposition.spectrum import Spectrum, along
+
+MARGIN = 1.5  # Times the mismatch, for the part of an error that other terms happen to cancel.
+# Of a score's terms. The errors of many rows would cancel, but a few rows may keep coming back.
+SCORE_ROUNDOFFS = 4
+ORTHONORMAL = 1e-10  # Axes whose products are off by more are no eigenvectors at all.
+_THIN = 4  # Probes. A product with so few takes no longer than reading the rows does.
+FEW = 32  # A probe for each of so many axes takes about twice as long.
+_MOST_AXES = 16  # To a probe. Their errors add up, and with more, sound fits would often fail.
+_FULL_ROUNDING = 1 / 8  # An axis whose scores round by this share of `tol` fills a probe alone.
+_RANGE = 8  # Of the variances in a probe. The coupling of axes that are farther apart does no harm.
+_SHARE_OF_GAP = 0.01  # A later axis need only be shown to stay behind, and this leaves ample room.
+_UNUSUAL = 0.15  # Of `tol`. A few leading axes of ordinary data err by a fifth of this.
+
+
+class Scored(Protocol):
+    """A symmetric matrix A that can be measured along some vectors."""
+
+    problem: Problem
+    among_rows: bool  # Whether A is n × n, and not d × d.
+
+    def covariance_of_scores(self, vectors: Array) -> Array:
+        """`vectors @ A @ vectors.T`, summed in float64."""
+
+    def rounding(self, values: HostArray, axes: Array) -> HostArray:
+        """The error of such a measurement along these axes, which have these values."""
+
+
+def measure(operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = _THIN) -> Spectrum:
+    """The spectrum, with the measured error of each value from `start` on as its `rounding`.
+
+    Up to `alone` axes get a probe each. It takes one pass, and a second if sharing leaves a doubt.
+    """
+    problem, tol = operator.problem, operator.problem.request.tol
+    some = slice(start, min(len(spectrum.values), problem.largest_rank))
+    values, axes = spectrum.values[some], spectrum.axes[some, :]
+    if not len(values):
+        return spectrum
+    units, count = _units(operator, spectrum, some)
+    rounding = operator.rounding(values, axes)
+    shares = np.fmin((rounding / units / tol / _FULL_ROUNDING) ** 2, 1)
+    most = 1 if count <= alone else min(_MOST_AXES, math.ceil(count / (alone - 1)))
+    shares[:count] = np.maximum(shares[:count], 1 / most)
+    probe_of = _probe_of(shares, units, count)
+    errors = _probed(operator, values, axes, units, probe_of)
+
+    # Sound axes may fail only because they share. And where errors are unusually large, a few
+    # probes can't rule out that they cancel. Either way, those axes are measured one by one.
+    allowed = SETTLED * tol * units - rounding
+    in_doubt = errors > allowed
+    in_doubt[:count] |= count <= FEW and np.any(errors[:count] > _UNUSUAL * tol * units[:count])
+    closer = _probe_of(np.where(in_doubt, 1, shares), units, count)
+    if closer[-1] > probe_of[-1] and np.all(errors * shares <= allowed):
+        errors = _probed(operator, values, axes, units, closer)
+    every = spectrum.rounding.copy()
+    every[some] = errors + rounding
+    return dataclasses.replace(spectrum, rounding=every)
+
+
+def mismatch(xp: Any, excess: Array, gaps: Array) -> Array:
+    """How far each probe's value may be off, for one matrix or a stack.
+
+    Args:
+        excess: The covariance of the probes' scores, less what was expected.
+        gaps: The distance between the values of each two probes. It is 0 or less on the diagonal.
+    """
+    sizes = xp.abs(excess)
+    return xp.sum(xp.where(sizes < gaps, sizes / gaps * sizes, sizes), axis=-1)
+
+
+def _probed(
+    operator: Scored, values: HostArray, axes: Array, units: HostArray, probe_of: NDArray[np.intp]
+) -> HostArray:
+    """Each value's error, by one pass. It is infinite unless the axes are orthonormal."""
+    engine, xp, sizes = operator.problem.engine, operator.problem.engine.xp, np.bincount(probe_of)
+    drawn = np.random.default_rng(operator.problem.request.seed).uniform(-1, 1, len(values))
+    squares = np.where(sizes[probe_of] > 1, 1 + abs(drawn), 1) / units
+    weights = np.zeros((len(sizes), len(values)))
+    weights[probe_of, np.arange(len(values))] = np.copysign(np.sqrt(squares), drawn)
+    probes = engine.from_host(weights) @ axes
+    both = xp.concat([operator.covariance_of_scores(probes), probes @ axes.T], axis=1)
+    found, overlaps = np.split(engine.to_host(both), [len(sizes)], axis=1)
+
+    firsts = np.cumsum(sizes) - sizes
+    high, low = np.maximum.reduceat(values, firsts), np.minimum.reduceat(values, firsts)
+    gaps = np.maximum(low[:, None] - high, low - high[:, None]) / np.maximum.reduceat(units, firsts)
+    errors = MARGIN * mismatch(np, found - np.diag(weights**2 @ values), gaps)[probe_of] * units
+    is_sound = abs(overlaps - weights).max(axis=1) < ORTHONORMAL * abs(weights).max(axis=1)
+    return np.where(is_sound.all() & (errors < math.inf), errors, math.inf)
+
+
+def _units(operator: Scored, spectrum: Spectrum, some: slice) -> tuple[HostArray, int]:
+    """What each value's error is relative to, and how many of these values are to be returned."""
+    problem, values = operator.problem, spectrum.values
+    count = len(values)
+    if not isinstance(problem.request.n_components, str):  # A named rule reads every variance.
+        count = min(count, count_for(problem, values))
+    last = abs(values[count - 1])
+    behind = last + _SHARE_OF_GAP / problem.request.tol * (last - values[count:])
+    # Their sum is still part of the total variance, which should be within `tol` too.
+    units = np.append(abs(values[:count]), np.clip(behind, last, max(last, problem.total)))[some]
+    floors: Any = problem.lowest_floor  # A null axis need only be shown to be under its floor.
+    if not operator.among_rows and units.min() < problem.floors.max():
+        (floors,) = along(problem.engine, spectrum.axes[some, :], problem.floors)
+    return np.maximum(units, floors + SMALLEST_NORMAL), max(1, min(count, some.stop) - some.start)
+
+
+def _probe_of(shares: HostArray, units: HostArray, count: int) -> NDArray[np.intp]:
+    """The probe of each axis, given the share of one that it needs.
+
+    The first `count` never share with the rest, whose many errors could add up to cancel theirs.
+    """
+    probe_of, probe, filled, top = np.empty(len(units), np.intp), 0, 0.0, units[0]
+    for axis, (share, unit) in enumerate(zip(shares.tolist(), units.tolist(), strict=True)):
+        if round(filled + share, 9) > 1 or unit * _RANGE < top or axis == count:
+            probe, filled, top = probe + 1, 0.0, unit
+        probe_of[axis], filled = probe, filled + share
+    return probe_of
