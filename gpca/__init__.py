@@ -17,6 +17,7 @@ only when used, and the command in `_cli/`. `docs/architecture.md` has the whole
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
+from gpca import _legacy
 from gpca._backends import Backend, available_devices, select_backend
 from gpca._fit import fit
 from gpca._model import Model, load
@@ -24,6 +25,8 @@ from gpca._moments import Moments
 from gpca._warnings import AccuracyWarning, DataWarning, FallbackWarning
 
 __version__ = "0.4.0"
+
+_legacy.alias_moved_modules()
 
 _LEAVES = ("anndata", "diagnostics", "interpret", "many", "plot", "sklearn", "torch", "xarray")
 

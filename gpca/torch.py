@@ -14,7 +14,7 @@ except ModuleNotFoundError as error:
         "source folder."
     ) from error
 
-from gpca import many
+from gpca import _legacy, many
 from gpca._model import Model
 from gpca._model.derived import score_divisors, score_weights
 from gpca._moments import Moments
@@ -27,7 +27,6 @@ __all__ = ["Projection", "sum_across_ranks"]
 AnyMoments = TypeVar("AnyMoments", Moments, many.Moments)
 
 _FAILURE = b"!"  # Starts a message that holds an error. A summary is a zip file, and starts "PK".
-_INVERSE_BUFFERS = ("inverse_weight", "inverse_bias")  # What gpca 0.1 saved has neither.
 
 
 class Projection(torch.nn.Module):  # type: ignore[misc]
@@ -104,12 +103,12 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
         """`model.inverse_transform`: the rows that have these scores, along the same axis.
 
         Raises:
-            RuntimeError: The layer's state was saved by gpca 0.1, and is not that of the model
+            RuntimeError: The layer's state was saved with no inverse, and is not that of the model
                 that the layer was built from.
         """
         if self.inverse_weight is None:
             raise RuntimeError(
-                "This layer has no inverse: its state was saved by gpca 0.1, which kept too little "
+                "This layer has no inverse: its state was saved without one, and has too little "
                 "to undo the scaling. Build it again from its model, with Projection(model)."
             )
         k, d = self.weight.shape[-2:]
@@ -164,36 +163,13 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
     def _order(self, x: torch.Tensor) -> tuple[int, ...]:
         return order_of_axes(tuple(x.shape), self.per_axis)[0]
 
-    # A state that has no inverse still loads, and must not be left with another model's.
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for name in _INVERSE_BUFFERS:
-            if not hasattr(self, name):
-                self.register_buffer(name, None)
+        _legacy.add_missing_buffers(self)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        if prefix + "weight" in state:
-            is_own = all(
-                _is_close(state.get(prefix + name), getattr(self, name))
-                for name in ("weight", "shift")
-            )
-            for name in _INVERSE_BUFFERS:
-                own, saved = getattr(self, name), state.get(prefix + name)
-                if saved is not None and own is None:
-                    setattr(self, name, self.weight.new_empty(saved.shape))
-                elif saved is None and own is not None and is_own:
-                    state[prefix + name] = own  # torch passes a copy of the caller's dict.
-                elif saved is None:
-                    setattr(self, name, None)
+        _legacy.match_buffers(self, state, prefix)
         super()._load_from_state_dict(state, prefix, *args)
-
-
-def _is_close(saved: torch.Tensor | None, own: torch.Tensor) -> bool:
-    """Whether two buffers come from one model, though one may have been rounded to float32."""
-    if saved is None or saved.shape != own.shape or saved.is_meta or own.is_meta:
-        return False
-    return bool(torch.allclose(saved.to(own), own, rtol=2.0**-22, atol=0))
 
 
 def _without_autocast(kind: str) -> contextlib.AbstractContextManager[Any]:

@@ -3,7 +3,7 @@
 import collections
 import difflib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,16 @@ VECTOR_TEXT = "vectors written as text"
 _VECTOR = r"^\w*[\[({]+\s*[-+]?\.?\d[-+.\de]*[,\s]+[-+]?\.?\d|^(-?\d*\.[-+\de]+[,\s]+){2}-?\d"
 
 
-def named(header: Sequence[str], same: Callable[[str], str] = str) -> list[str]:
+def named(header: Sequence[str]) -> list[str]:
     """Names that all differ: "column3" for one that is empty, and "a_1" for a second "a"."""
     digits, names = len(str(len(header) - 1)), []
     uses: collections.Counter[str] = collections.Counter()
     for place, cell in enumerate(header):
         name = cell if cell.strip() else f"column{place:0{digits}}"
-        while count := uses[same(name)]:
-            uses[same(name)] += 1
+        while count := uses[name]:
+            uses[name] += 1
             name = f"{name}_{count}"
-        uses[same(name)] = 1
+        uses[name] = 1
         names.append(name)
     return names
 

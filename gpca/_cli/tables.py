@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gpca import _legacy
 from gpca._cli import advice, cells, columns, header, scan, totals
 from gpca._cli.files import is_parquet
 from gpca._cli.messages import Fix, Refusal, Unreadable, counted, listing
@@ -79,9 +80,7 @@ class Tables(Dataset):
         elif self.reading.dialect.header is False and columns.are_unnamed(self.names):
             found = ()
         else:
-            # Release 0.1 named a column "p95_1" if it came after "P95", and its models still do.
-            earlier = dict(zip(columns.named(self.names, str.lower), self.names, strict=True))
-            found = [name if name in known else earlier.get(name, name) for name in required]
+            found = _legacy.column_names(required, self.names, columns.named)
             columns.require(self._first, self.names, found)
         if found and self.reading.columns:
             raise Refusal("This model names its features, so leave out --columns.")

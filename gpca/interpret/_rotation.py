@@ -19,7 +19,6 @@ from gpca._backends import Device, HostArray
 from gpca._inputs.arguments import check_choice
 from gpca._model import Model
 from gpca._model.derived import feature_correlations, inverse_deviations, row_map
-from gpca._projection.row_map import RowMap
 from gpca._row_statistics import check_model, standardised_scores
 from gpca._warnings import AccuracyWarning, warn
 from gpca.interpret._tables import axis_names, by_axis
@@ -32,6 +31,17 @@ _ROUNDING = 1e-14  # Of the criterion for each feature.
 _MOST_STEPS = 10_000
 _WORST_CONDITION = 1e6  # Of promax's T. Its square is that of the correlations, which lose digits.
 _TIE = 1e-4  # As for the components, the first entry this near the largest is made positive.
+
+
+class _RotatedScores:
+    """The model's standardised scores times a matrix. A pickle holds only those two."""
+
+    def __init__(self, model: Model, matrix: HostArray) -> None:
+        self._given, names = (model, matrix), axis_names(len(matrix), "RC")
+        self.run = row_map(model, standardised_scores(model, then=matrix), names).run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _RotatedScores, self._given
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +57,7 @@ class Rotation:
 
     loadings: pd.DataFrame
     correlations: pd.DataFrame
-    _map: RowMap = field(repr=False)
+    _map: _RotatedScores = field(repr=False)
 
     def __repr__(self) -> str:
         return f"Loadings\n{self.loadings}\n\nCorrelations\n{self.correlations}"
@@ -95,7 +105,7 @@ def rotate(model: Model, method: Literal["varimax", "promax"] = "varimax") -> Ro
     return Rotation(
         loadings=by_axis(model.loadings @ turn, model.feature_names, "RC"),
         correlations=by_axis(correlations, names, "RC"),
-        _map=row_map(model, standardised_scores(model, then=inverse.T), names),
+        _map=_RotatedScores(model, inverse.T),
     )
 
 

@@ -23,6 +23,7 @@ except ImportError as error:
         'pip install ".[sklearn]"'
     ) from error
 
+from gpca import _legacy
 from gpca._backends import Device, HostArray, sparse
 from gpca._decomposition.count import Count, check_count, check_count_fits
 from gpca._fit import exact_axes
@@ -51,8 +52,8 @@ class _Result:
 
     def model_for(self, whiten: bool) -> Model:
         """The model that transforms. scikit-learn lets `whiten` be changed after the fit."""
-        if not whiten:  # Only a pickle from gpca 0.1 holds a model that whitens.
-            return self.model.whitened(False) if self.model.whiten else self.model
+        if not whiten:
+            return self.model
         if self._whitened is None:
             if not self._has_warned:
                 _warn_of_thin_axes(self.model)
@@ -61,6 +62,9 @@ class _Result:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_whitened": None}  # It would double the size of a pickle.
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(_legacy.estimator_fields(fields))
 
 
 def _warn_of_thin_axes(model: Model) -> None:

@@ -1,0 +1,69 @@
+"""Convert what earlier releases stored, as it is loaded. No other module knows of them.
+
+`tests/project/test_released.py` opens a file or a pickle of each kind from each release.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+# A pickle names the module of each class that it holds. To move one, add a line here.
+_MOVED: dict[str, str] = {}
+_INVERSE_BUFFERS = ("inverse_weight", "inverse_bias")
+
+
+def alias_moved_modules() -> None:
+    for old, new in _MOVED.items():
+        sys.modules[old] = importlib.import_module(new)
+
+
+def estimator_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """An estimator of 0.1 kept a model that whitened, if the estimator did."""
+    model = fields.get("model")
+    return fields | {"model": model.whitened(False)} if model and model.whiten else fields
+
+
+def column_names(
+    stored: Sequence[str], present: Sequence[str], named: Callable[[list[str]], list[str]]
+) -> list[str]:
+    """A model's features, by the names that `named` gives a file's columns now.
+
+    The command of 0.1 ignored case, and so called a column "p95_1" if it came after "P95".
+    """
+    folded = [name.lower() for name in present]
+    suffixes = (unique[len(name) :] for name, unique in zip(folded, named(folded), strict=True))
+    now = {name + suffix: name for name, suffix in zip(present, suffixes, strict=True)}
+    now |= {name: name for name in present}
+    return [now.get(name, name) for name in stored]
+
+
+def add_missing_buffers(layer: Any) -> None:
+    """A `Projection` of 0.1 has no inverse, and kept too little to make one."""
+    for name in _INVERSE_BUFFERS:
+        if not hasattr(layer, name):
+            layer.register_buffer(name, None)
+
+
+def match_buffers(layer: Any, state: dict[str, Any], prefix: str) -> None:
+    """Let a state with no inverse load, and leave the layer its own only if it is the same map."""
+    if prefix + "weight" not in state:
+        return
+    is_own = all(
+        _is_close(state.get(prefix + name), getattr(layer, name)) for name in ("weight", "shift")
+    )
+    for name in _INVERSE_BUFFERS:
+        own, saved = getattr(layer, name), state.get(prefix + name)
+        if saved is not None and own is None:
+            setattr(layer, name, layer.weight.new_empty(saved.shape))
+        elif saved is None and own is not None and is_own:
+            state[prefix + name] = own  # torch passes a copy of the caller's dict.
+        elif saved is None:
+            setattr(layer, name, None)
+
+
+def _is_close(saved: Any, own: Any) -> bool:
+    """Whether two buffers come from one model, though one may have been rounded to float32."""
+    if saved is None or saved.shape != own.shape or saved.is_meta or own.is_meta:
+        return False
+    return bool(saved.to(own).allclose(own, rtol=2.0**-22, atol=0))
