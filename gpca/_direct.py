@@ -89,7 +89,7 @@ def covariance(
     elif scale is not None:  # Scaling the product is quicker than scaling the rows.
         product = product / columns.scale[..., None, :] / columns.scale[..., :, None]
     return Covariance(
-        matrix=product / stacks.for_matrix(divisor),
+        matrix=product / stacks.with_axis(divisor),
         rows=rows,
         offset=centred.offset,
         given=centred.given,

@@ -11,10 +11,10 @@ import numpy as np
 
 from gpca import _decomposition, _short
 from gpca._backends import HOST, Device, device_name, guarded
-from gpca._decomposition import SOLVERS, Request, Solution, Solve, solve_summary, with_origin
-from gpca._decomposition.advice import warn_if_inexact, warn_if_too_coarse
+from gpca._decomposition import SOLVERS, Request, Solve, solve_summary
 from gpca._decomposition.count import Count, check_count
-from gpca._gaps import Gaps, solve_with_gaps
+from gpca._decomposition.finish import LARGEST_ERROR
+from gpca._gaps import solve_with_gaps
 from gpca._inputs import Names, Progress, match_names, name_column, with_best_remedy
 from gpca._inputs.arguments import (
     check_choice,
@@ -25,15 +25,13 @@ from gpca._inputs.arguments import (
     check_whiten,
 )
 from gpca._inputs.kinds import own_names
-from gpca._inputs.weights import warn_if_not_counts
 from gpca._model import Model, model_of
-from gpca._model.derived import warn_if_too_thin
-from gpca._model.state import Info, State, Whiten
+from gpca._model.advice import warn_of
+from gpca._result import Result, Whiten
 from gpca._sources import Missing, Reading, Source, open_source
 from gpca._sources.naming import check_feature_names, peek_names
 from gpca._warnings import BadValue
 
-_LARGEST_ERROR = 1e300  # Keeps `info.error` a number that JSON can hold.
 _EXACT_AXES = contextvars.ContextVar("exact_axes", default=False)
 
 
@@ -131,9 +129,9 @@ def fit(
     is_plain = sample_weight is None and feature_axis is None and missing == "raise"
     solve: Solve = _short.solve
     if is_plain and is_on_host and names is None and not progress and _short.takes(X, request):
-        if solution := _short.solve_array(X, request):
+        if result := _short.solve_array(X, request):
             source = Source(engine=HOST, names=None, has_int64=False, ran_on=("numpy", "cpu"))
-            return _model(solution, request, source, whiten)
+            return _model(result, request, source, whiten)
         solve = _decomposition.solve
 
     with contextlib.closing(Progress(progress)) as bar:
@@ -147,51 +145,40 @@ def fit(
         )
         source = open_source(X, request, reading)
         request = _match_scale(request, scale, source.names)
-        solution, gaps = _solve_source(source, request, missing, solve)
-        if solution.error > request.tol and source.factorise:
+        result = _solve_source(source, request, missing, solve)
+        if result.error > request.tol and source.factorise:
             source = source.factorise()
-            solution, gaps = _solve_source(source, request, missing, solve)
-    return _model(solution, request, source, whiten, gaps)
+            result = _solve_source(source, request, missing, solve)
+    return _model(result, request, source, whiten)
 
 
-def _solve_source(
-    source: Source, request: Request, missing: Missing, solve: Solve
-) -> tuple[Solution, Gaps | None]:
+def _solve_source(source: Source, request: Request, missing: Missing, solve: Solve) -> Result:
     """Call `solve`, through whatever the source needs around it, or skip step 1 if it is done."""
     with source.engine.scope():
         if source.summary is not None:  # Step 1 was taken as the data went by.
             column_name = functools.partial(name_column, source.names)
-            return solve_summary(source.summary, request, column_name), None
+            return solve_summary(source.summary, request, column_name)
         assert source.rows is not None
         if missing == "mean" or missing == "impute":
             return solve_with_gaps(source.rows, request, missing, solve)
         try:
-            return with_origin(solve(source.rows, request), source.rows.table.origin), None
+            return solve(source.rows, request).with_origin(source.rows.table.origin)
         except BadValue as error:
             raise with_best_remedy(error, source.rows) from None
 
 
-def _model(
-    solution: Solution, request: Request, source: Source, whiten: Whiten, gaps: Gaps | None = None
-) -> Model:
+def _model(result: Result, request: Request, source: Source, whiten: Whiten) -> Model:
     """Give any warnings, and keep the axes for step 3, which is `Model.transform`."""
-    if solution.fitted.total_weight != solution.fitted.n_samples:
-        warn_if_not_counts(solution.fitted.n_samples, solution.fitted.total_weight)
-    warn_if_too_coarse(solution, request.tol, source.names, has_int64=source.has_int64)
-    warn_if_inexact(solution, request.tol, rereadable=source.rows is not None or source.passes > 1)
-    info = Info(
-        *source.ran_on,
-        solver=solution.solver,
+    result = result._replace(
+        ran_on=source.ran_on,
         passes=source.rows.passes if source.rows else source.passes,
-        error=min(solution.error, _LARGEST_ERROR),
+        error=min(result.error, LARGEST_ERROR),
+        feature_names=source.names,
+        whiten=whiten,
     )
-    state = State(
-        **vars(solution.fitted), feature_names=source.names, whiten=whiten, gaps=gaps, info=info
-    )
-    model = model_of(state)
-    if whiten:
-        warn_if_too_thin(model)
-    return model
+    rereadable = source.rows is not None or source.passes > 1
+    warn_of(result, request.tol, rereadable=rereadable, has_int64=source.has_int64)
+    return model_of(result)
 
 
 def _match_scale(request: Request, scale: Any, names: Names | None) -> Request:

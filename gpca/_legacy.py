@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 # A pickle names the module of each class that it holds. To move one, add a line here.
-_MOVED: dict[str, str] = {}
+_MOVED = {"gpca._model.state": "gpca._model"}
 _INVERSE_BUFFERS = ("inverse_weight", "inverse_bias")
 
 

@@ -36,9 +36,10 @@ from gpca._inputs import (
 )
 from gpca._inputs.arguments import check_choice, check_flag
 from gpca._inputs.table import SINGLE_EPSILON
-from gpca._inputs.weights import warn_if_not_counts
+from gpca._inputs.weights import are_shares, warning_of_shares
 from gpca._streaming.given import summary_of_covariance, with_names_matched
 from gpca._streaming.running import Running
+from gpca._warnings import warn
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ class _State:
     dropped: Dropped = dataclasses.field(default_factory=Dropped)
 
 
-class Moments:
+class Moments(_storage.Saved):
     """An exact, mergeable summary of the rows seen: their mean and covariance, in float64.
 
     `a + b` summarises the rows of both, and `moments * factor` makes the rows so far count for
@@ -162,7 +163,8 @@ class Moments:
                 "A covariance needs a total weight above 1, and these rows have "
                 f"{summary.total_weight:g}. Add rows, or scale the weights so that they count rows."
             )
-        warn_if_not_counts(summary.n_samples, summary.total_weight)
+        if are_shares(summary.n_samples, summary.total_weight):
+            warn(warning_of_shares(summary.n_samples, summary.total_weight))
         half: HostArray = _finite(summary.engine.to_host(summary.scatter)) / 2
         return (half + half.T) / (summary.total_weight - 1)
 
@@ -292,10 +294,6 @@ class Moments:
             arrays |= {name: array for name, array in optional.items() if array is not None}
         _storage.write(file, "moments", fields, arrays)
 
-    def to_bytes(self) -> bytes:
-        """What `save` writes, as bytes."""
-        return _storage.to_bytes(self.save)
-
     @classmethod
     def load(cls, file: _storage.File, device: Device = None) -> "Moments":
         """Read what `save` wrote. With `device=None` the sums move to where the next batch is."""
@@ -335,9 +333,6 @@ class Moments:
     def from_bytes(cls, data: Any, device: Device = None) -> "Moments":
         """The reverse of `to_bytes`. The bytes may also be in a uint8 tensor, on any device."""
         return cls.load(_storage.as_file(data), device)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_bytes, (self.to_bytes(),)
 
     # The state
 

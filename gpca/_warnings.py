@@ -20,7 +20,7 @@ class Advised(UserWarning):
 
     def __init__(self, finding: str, remedy: str = "", **settings: object) -> None:
         super().__init__(f"{finding} {remedy}".rstrip())
-        self.finding, self.settings = finding, settings
+        self.finding, self.remedy, self.settings = finding, remedy, settings
 
 
 class AccuracyWarning(Advised):

@@ -15,12 +15,13 @@ except ModuleNotFoundError as error:
     ) from error
 
 from gpca import _legacy, many
+from gpca._backends import HOST
 from gpca._model import Model
-from gpca._model.derived import score_divisors, score_weights
 from gpca._moments import Moments
+from gpca._projection.whitening import row_weights, score_weights
 from gpca._warnings import brief
 from gpca.many._members import order_of_axes
-from gpca.many._models import Models, maps_of
+from gpca.many._models import Models
 
 __all__ = ["Projection", "sum_across_ranks"]
 
@@ -63,13 +64,17 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
             raise TypeError(f"feature_axis={brief(feature_axis)} is not an axis. Pass an integer.")
         self.feature_axis = int(feature_axis)
         if isinstance(model, Model):
-            mean, weight = model.mean, score_weights(model)
-            inverse_weight = model.components * model.scale * score_divisors(model)[:, None]
-            rotation = model.components if model.whiten == "zca" else None
+            result, shape = model._result, tuple[int, ...]()
         elif self.feature_axis == -1:
-            self.per_axis, (mean, weight, inverse_weight, rotation) = maps_of(model)
+            result, shape, self.per_axis = model._on(HOST), model.shape, model._layout.per_axis
         else:
             raise ValueError("Models have their features on the last axis. Leave feature_axis out.")
+        # A member that has no fit keeps its NaN in the mean alone, from where no gradient gets it.
+        mean = result.mean.reshape(*shape, model.n_features)
+        weight, inverse_weight, rotation = (
+            np.nan_to_num(matrix).reshape(*shape, model.n_components, model.n_features)
+            for matrix in (score_weights(np, result), row_weights(np, result), result.components)
+        )
         # The shift is the mean to 24 bits, which `.float()` keeps. The rest of it is in the bias.
         fractions, exponents = np.frexp(mean)
         shift = np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
@@ -77,7 +82,7 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
             "shift": shift,
             "weight": weight,
             "bias": (weight @ (shift - mean)[..., None])[..., 0],
-            "rotation": rotation,
+            "rotation": rotation if result.whiten == "zca" else None,
             "inverse_weight": inverse_weight,
             "inverse_bias": mean,
         }

@@ -61,14 +61,14 @@ def identity(xp: Any, like: Array) -> Array:
     return xp.eye(like.shape[-1], dtype=xp.float64, device=like.device)
 
 
-def for_matrix(number: Any) -> Any:
-    """A number for each matrix, with the axes to broadcast over it."""
-    return number if isinstance(number, float) else number[..., None]
+def with_axis(number: Any) -> Any:
+    """A plain number, or else an array of one for each table, with an axis to broadcast along."""
+    return number if isinstance(number, int | float) else number[..., None]
 
 
 def root(xp: Any, values: Array) -> Array:
     """The square root, with a gradient of 0 at 0."""
-    return xp.where(values > 0, xp.sqrt(xp.where(values > 0, values, 1.0)), 0.0)
+    return xp.where(values == 0, 0.0, xp.sqrt(xp.where(values == 0, 1.0, values)))
 
 
 def row_at(xp: Any, rows: Array, index: Array) -> Array:

@@ -21,19 +21,16 @@ search within its basis.
 `docs/architecture.md` shows how to add a solver.
 """
 
-from gpca._decomposition.finish import Fitted, Solution, Solve, with_origin
+from gpca._decomposition.finish import Solve
 from gpca._decomposition.loop import solve, solve_summary
 from gpca._decomposition.plan import SOLVERS, refuse_if_too_large
 from gpca._decomposition.problem import Request
 
 __all__ = [
     "SOLVERS",
-    "Fitted",
     "Request",
-    "Solution",
     "Solve",
     "refuse_if_too_large",
     "solve",
     "solve_summary",
-    "with_origin",
 ]

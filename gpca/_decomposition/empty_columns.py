@@ -8,14 +8,15 @@ import dataclasses
 import numpy as np
 
 from gpca._backends import HostArray
-from gpca._decomposition.finish import Solution, Solve
+from gpca._decomposition.finish import Solve
 from gpca._decomposition.problem import Request
 from gpca._inputs import Rows, SparseTable
+from gpca._result import Result
 
 _WORTH_A_COPY = 0.25  # Leaving columns out copies the indices, so this share must be empty.
 
 
-def solve_without_empty_columns(rows: Rows, request: Request, solve: Solve) -> Solution:
+def solve_without_empty_columns(rows: Rows, request: Request, solve: Solve) -> Result:
     """`solve(rows, request)`, by way of a narrower table where there is one."""
     table, wanted = rows.table, request.n_components
     if not isinstance(table, SparseTable) or isinstance(wanted, str):  # A rule counts all columns.
@@ -28,7 +29,7 @@ def solve_without_empty_columns(rows: Rows, request: Request, solve: Solve) -> S
     scale, narrow = np.ones(table.width), rows.with_table(table.only(used))
     if isinstance(request.scale, np.ndarray):
         scale, request = request.scale, dataclasses.replace(request, scale=request.scale[used])
-    solution = solve(narrow, request)
+    fitted = solve(narrow, request)
     rows.passes = narrow.passes
 
     def widened(values: HostArray) -> HostArray:
@@ -36,13 +37,11 @@ def solve_without_empty_columns(rows: Rows, request: Request, solve: Solve) -> S
         whole[..., used] = values
         return whole
 
-    fitted, scale = solution.fitted, scale.copy()
+    scale = scale.copy()
     scale[used] = fitted.scale
-    fitted = dataclasses.replace(
-        fitted,
+    return fitted._replace(
         components=widened(fitted.components),
         mean=widened(fitted.mean),
         scale=scale,
         column_variances=widened(fitted.column_variances),
     )
-    return dataclasses.replace(solution, fitted=fitted)

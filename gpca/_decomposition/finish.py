@@ -1,59 +1,24 @@
 """The step that every solver ends with: count the axes, zero the null ones, fix the signs."""
 
-import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from gpca._backends import HOST, Array, HostArray
+from gpca._backends import HOST, Array
 from gpca._decomposition import rules
 from gpca._decomposition.estimate import Judged, whitening_rank
 from gpca._decomposition.problem import Problem, Request
 from gpca._inputs import Rows, spans
 from gpca._inputs.table import DOUBLE_EPSILON
+from gpca._result import Result
+
+LARGEST_ERROR = 1e30  # JSON and float32 hold it.
+
+Solve: TypeAlias = Callable[[Rows, Request], Result]  # Steps 1 and 2, for leaves that wrap them.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fitted:
-    """The numbers that a fit finds, on the host."""
-
-    components: HostArray
-    explained_variance: HostArray
-    mean: HostArray
-    scale: HostArray
-    column_variances: HostArray  # Of the scaled columns, about `mean`.
-    n_samples: int
-    total_weight: float
-    epsilon: float  # The relative spacing of the dtype that was fitted. Integers have float64's.
-    whitening_rank: int  # Later axes are so near rounding that they whiten to 0, as null ones do.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Solution:
-    """A finished fit, and how far it can be trusted."""
-
-    fitted: Fitted
-    solver: str
-    error: float
-    stalled: bool  # Whether an iteration ran out of products.
-    null_share: float  # Of the total variance, held by null axes that were asked for.
-    cause: str | None = None  # Of the error, with its remedy, if it isn't the solver's own.
-
-
-def with_origin(solution: Solution, origin: HostArray | None) -> Solution:
-    """The solution for rows from which `origin` was subtracted as they were read."""
-    if origin is None:
-        return solution
-    fitted = dataclasses.replace(solution.fitted, mean=solution.fitted.mean + origin)
-    return dataclasses.replace(solution, fitted=fitted)
-
-
-Solve: TypeAlias = Callable[[Rows, Request], Solution]  # Steps 1 and 2, for leaves that wrap them.
-
-
-def finish(problem: Problem, judged: Judged, solver: str) -> Solution:
+def finish(problem: Problem, judged: Judged, solver: str) -> Result:
     engine, spectrum, count = problem.engine, judged.spectrum, judged.n_components
     axes = spectrum.axes
     if (known := axes.shape[0]) < count:
@@ -68,7 +33,7 @@ def finish(problem: Problem, judged: Judged, solver: str) -> Solution:
     real, variances = min(count, judged.rank), np.zeros(count)
     variances[:real] = np.abs(spectrum.values[:real])
     problem.check_faint(variances)
-    fitted = Fitted(
+    return Result(
         components=components,
         explained_variance=variances,
         mean=problem.mean,
@@ -78,11 +43,9 @@ def finish(problem: Problem, judged: Judged, solver: str) -> Solution:
         total_weight=problem.summary.total_weight,
         epsilon=max(problem.summary.epsilon, DOUBLE_EPSILON),
         whitening_rank=whitening_rank(problem, judged),
-    )
-    return Solution(
-        fitted=fitted,
+        passes=1,
         solver=solver,
-        error=judged.error,
+        error=min(judged.error, LARGEST_ERROR),
         stalled=judged.stalled,
         null_share=_null_share(problem, judged),
     )

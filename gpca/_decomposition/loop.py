@@ -6,8 +6,6 @@
 4. the SVD of a triangular factor by its backward stability
 """
 
-import dataclasses
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -25,57 +23,56 @@ from gpca._decomposition.attempt import GivesWay
 from gpca._decomposition.covariance import decompose_summary
 from gpca._decomposition.empty_columns import solve_without_empty_columns
 from gpca._decomposition.estimate import Judged, better
-from gpca._decomposition.finish import Solution, finish
+from gpca._decomposition.finish import LARGEST_ERROR, finish
 from gpca._decomposition.plan import SOLVERS, plan
 from gpca._decomposition.problem import Problem, Request
 from gpca._inputs import Rows
+from gpca._result import Result
 
 _TINY_MATRIX, _SMALL_MATRIX = 25, 400  # BLAS starts no threads for the first, and gains a fifth.
 
 
-def solve(rows: Rows, request: Request) -> Solution:
+def solve(rows: Rows, request: Request) -> Result:
     """Fit rows that can be read again. Call it within the engine's scope."""
     if rows.is_sparse:
         return solve_without_empty_columns(rows, request, _solve)
     return _solve(rows, request)
 
 
-def solve_summary(
-    summary: Summary, request: Request, column_name: Callable[[int], str]
-) -> Solution:
+def solve_summary(summary: Summary, request: Request, column_name: Callable[[int], str]) -> Result:
     """Fit rows that are gone, from the summary that was made as they went by."""
     has_factor = summary.factor is not None
 
-    def solved(typical: HostArray | None) -> tuple[Problem, Solution]:
+    def solved(typical: HostArray | None) -> tuple[Problem, Result]:
         problem = Problem(summary, request, column_name, has_rows=has_factor, typical=typical)
         return problem, finish(problem, decompose_summary(problem), "covariance")
 
-    problem, solution = solved(None)
-    if not len(axes := _unproven_axes(problem, solution)):
-        return solution
+    problem, result = solved(None)
+    if not len(axes := _unproven_axes(problem, result)):
+        return result
     typical = np.full(problem.width, UNKNOWN)
     if summary.typical is not None:
         typical = summary.engine.to_host(summary.typical)
     if has_outliers := rules.outliers_dominate(np, problem.columns, typical, axes).any():
-        problem, solution = solved(typical)
-        axes = _unproven_axes(problem, solution)
+        problem, result = solved(typical)
+        axes = _unproven_axes(problem, result)
     is_explained = summary.is_given or rules.input_explains(problem.columns, axes).all()
-    if has_factor or (is_explained and not has_outliers) or solution.error > request.tol:
-        return solution
-    return dataclasses.replace(solution, error=math.inf) if len(axes) else solution
+    if has_factor or (is_explained and not has_outliers) or result.error > request.tol:
+        return result
+    return result._replace(error=LARGEST_ERROR) if len(axes) else result
 
 
-def _solve(rows: Rows, request: Request) -> Solution:
+def _solve(rows: Rows, request: Request) -> Result:
     with _threads(rows):
-        problem, solution = _climb(rows, request, None)
-        if len(axes := _unproven_axes(problem, solution)):
+        problem, result = _climb(rows, request, None)
+        if len(axes := _unproven_axes(problem, result)):
             typical = typical_squares(np, rows.engine.to_host(rows.sample()))
             if rules.outliers_dominate(np, problem.columns, typical, axes).any():
-                _, solution = _climb(rows, request, typical)
-    return solution
+                _, result = _climb(rows, request, typical)
+    return result
 
 
-def _climb(rows: Rows, request: Request, typical: HostArray | None) -> tuple[Problem, Solution]:
+def _climb(rows: Rows, request: Request, typical: HostArray | None) -> tuple[Problem, Result]:
     summary, gave_way = None, None
     for attempt in plan(rows, request):
         if attempt.decompose is gave_way:
@@ -111,13 +108,12 @@ def _last_resort(rows: Rows, problem: Problem, judged: Judged) -> Judged:
     return exact if exact.settled else better(exact, judged)
 
 
-def _unproven_axes(problem: Problem, solution: Solution) -> HostArray:
+def _unproven_axes(problem: Problem, result: Result) -> HostArray:
     """Those that got no variance though they might have one, and the last if it is inexact."""
-    fitted = solution.fitted
-    rank = int(np.count_nonzero(fitted.explained_variance))
-    if solution.error > problem.request.tol:
+    rank = int(np.count_nonzero(result.explained_variance))
+    if result.error > problem.request.tol:
         rank = max(0, rank - 1)
-    return fitted.components[rank : problem.largest_rank]
+    return np.asarray(result.components[rank : problem.largest_rank])
 
 
 def _threads(rows: Rows) -> AbstractContextManager[Any]:

@@ -22,9 +22,6 @@ _ROUNDED_MEAN, _ROUNDED_SPREAD = 1 / 4, 4
 _WIDE_ROUNDING, _WIDE_SHARE = 16, 1e-22
 _OUTLYING = 1e4  # Rows dominate an axis's columns if they make their squares this much larger.
 VAST = 1e12  # Where they make them this much larger, they are factorised apart from the others.
-# Null axes that hold this share of the variance deserve a warning. The rounding of ordinary float32
-# data, even far from zero, holds far less.
-REAL_SHARE = 1e-5
 _OFF_BY_ONE = 1e-3  # Of the variance that it gives, for a relation with larger coefficients than 1.
 _BORROWED = 1e-3  # The axis of one column gains a little variance from the others.
 _NO_EXCESS = 1e-13  # Of the floors. It is the rounding of the eigenvalues that tell.

@@ -11,13 +11,12 @@ merged tables share too few columns to determine the result.
 """
 
 from gpca._gaps.filler import FilledFirst, Filler, expectation_under, least_squares_under
-from gpca._gaps.fit import Gaps, solve_with_gaps
+from gpca._gaps.fit import solve_with_gaps
 from gpca._gaps.impute import Imputer
 
 __all__ = [
     "FilledFirst",
     "Filler",
-    "Gaps",
     "Imputer",
     "expectation_under",
     "least_squares_under",

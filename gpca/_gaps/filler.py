@@ -21,12 +21,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpca._backends import Array, Engine, HostArray, sparse
-from gpca._decomposition import Fitted
 from gpca._gaps import systems
 from gpca._inputs import spans
 from gpca._inputs.table import ALL
 from gpca._projection.row_map import Function
 from gpca._projection.uploads import Uploads
+from gpca._result import Result
 
 # Each column's noise is at least this share of its variance. That is too little to change a guess,
 # and it keeps the systems well enough conditioned even if the model fits exactly.
@@ -149,7 +149,7 @@ def pieces(engine: Engine, block: Array) -> list[slice]:
     return spans(n_rows, n_rows if engine.on_gpu else max(1, _PIECE // width))
 
 
-def expectation_under(fitted: Fitted, constants: HostArray | None = None) -> Filler:
+def expectation_under(fitted: Result, constants: HostArray | None = None) -> Filler:
     """The filler of the values that a fit expects, with Josse and Husson's estimate of the noise.
 
     With L the variance left out, σ² = min(n d / min(d, n - 1) · L / ((n - 1 - k)(d - k)), L, λₖ),
@@ -169,7 +169,7 @@ def expectation_under(fitted: Fitted, constants: HostArray | None = None) -> Fil
     return Filler(fitted.mean, loadings, noise_variance**0.5 * fitted.scale, constants)
 
 
-def least_squares_under(fitted: Fitted, constants: HostArray | None = None) -> Filler:
+def least_squares_under(fitted: Result, constants: HostArray | None = None) -> Filler:
     """The filler of the point on the axes that is nearest to the values present."""
     loadings = fitted.components[fitted.explained_variance > 0] * fitted.scale
     loadings[:, fitted.column_variances == 0] = 0

@@ -1,36 +1,24 @@
 """Fit rows that have gaps, by the rule that `missing` names."""
 
-import dataclasses
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from gpca._backends import HostArray
-from gpca._decomposition import Request, Solution, Solve
+from gpca._decomposition import Request, Solve
 from gpca._decomposition.count import Count
 from gpca._gaps.filler import Filler
 from gpca._gaps.iterate import iterate
 from gpca._gaps.means import Means, present_means
 from gpca._gaps.table import fit_filled
 from gpca._inputs import Rows
+from gpca._result import Gaps, Result
 from gpca._warnings import Refused
-
-
-@dataclass(frozen=True)
-class Gaps:
-    """What a model remembers of how its gaps were filled."""
-
-    rule: Literal["mean", "impute"]
-    means: HostArray | None = None  # For "mean". With `center=False`, the model has no other.
-    # For "impute" with `center=False`, the value of each constant column, and NaN for the others.
-    constants: HostArray | None = None
 
 
 def solve_with_gaps(
     rows: Rows, request: Request, rule: Literal["mean", "impute"], solve: Solve
-) -> tuple[Solution, Gaps]:
+) -> Result:
     """The PCA of the rows with their gaps filled by the rule."""
     if rule == "impute":
         most = min(math.ceil(rows.total_weight) - 2, rows.n_samples)
@@ -39,28 +27,28 @@ def solve_with_gaps(
     means = present_means(rows)
     gaps = Gaps(rule, means.values if rule == "mean" else None)
     if not means.has_gaps.any():
-        return solve(rows, request), gaps
+        return solve(rows, request)._replace(gaps=gaps)
     if rule == "impute":
         if not request.center and means.is_constant.any():
             gaps = Gaps(rule, constants=np.where(means.is_constant, means.values, np.nan))
-        return iterate(rows, request, means, gaps.constants, solve), gaps
-    return _fit_by_means(rows, request, means, solve), gaps
+        return iterate(rows, request, means, gaps.constants, solve)._replace(gaps=gaps)
+    return _fit_by_means(rows, request, means, solve)._replace(gaps=gaps)
 
 
-def _fit_by_means(rows: Rows, request: Request, means: Means, solve: Solve) -> Solution:
+def _fit_by_means(rows: Rows, request: Request, means: Means, solve: Solve) -> Result:
     """Float32 blocks are quicker, but they round the means, which matters far from zero."""
     filler = Filler(means.values)
     rounding = (means.values.astype(np.float32) - means.values) * means.has_gaps
     if rows.table.fits_single and np.all(np.abs(rounding) <= request.tol * means.rough_deviations):
-        solution = fit_filled(rows, request, filler, solve, single=True)
-        fitted, is_real = solution.fitted, solution.fitted.explained_variance > 0
+        fitted = fit_filled(rows, request, filler, solve, single=True)
+        is_real = fitted.explained_variance > 0
         # Scores that move by a share s of their deviation change their variance by up to 2 s.
         moves = np.abs(rounding) / fitted.scale * np.sqrt(np.abs(1 - means.present_shares))
         shares = (
             np.abs(fitted.components[is_real]) @ moves / fitted.explained_variance[is_real] ** 0.5
         )
-        if (error := solution.error + 2 * np.max(shares, initial=0)) <= request.tol:
-            return dataclasses.replace(solution, error=float(error))
+        if (error := fitted.error + 2 * np.max(shares, initial=0)) <= request.tol:
+            return fitted._replace(error=float(error))
     return fit_filled(rows, request, filler, solve)
 
 

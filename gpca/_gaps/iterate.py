@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from gpca._backends import HostArray
-from gpca._decomposition import Fitted, Request, Solution, Solve
+from gpca._decomposition import Request, Solve
 from gpca._decomposition.spectrum import after_last
 from gpca._gaps.derivative import Round
 from gpca._gaps.filler import LEAST_NOISE, Filler, expectation_under
@@ -23,6 +23,7 @@ from gpca._gaps.means import Means
 from gpca._gaps.overlap import may_be_merged, too_little_overlap
 from gpca._gaps.table import fit_filled
 from gpca._inputs import Rows
+from gpca._result import Result
 
 _FINEST_TOL = 1e-12  # A round is never asked for more than float64 can usually give.
 _ROUNDING = 1e-15  # Of a round's result, for columns that aren't far from zero.
@@ -49,36 +50,36 @@ _CAUSES = {
 
 def iterate(
     rows: Rows, request: Request, means: Means, constants: HostArray | None, solve: Solve
-) -> Solution:
+) -> Result:
     # The guesses depend on the axes, whose error is the square root of that of the variances.
     exact = dataclasses.replace(request, tol=min(request.tol, _FINEST_TOL))
     first = fit_filled(rows, exact, Filler(means.values), solve)
-    if not first.fitted.explained_variance.any():  # Nothing varies, so the means are right.
+    if not first.explained_variance.any():  # Nothing varies, so the means are right.
         return first
-    space = _Space(first.fitted, constants)
+    space = _Space(first, constants)
 
     def one_round(point: HostArray, base: HostArray) -> Round:
-        solution = fit_filled(rows, exact, space.filler_at(point), solve)
-        fitted = _without_traces(solution.fitted, means.rough_deviations)
+        fitted = fit_filled(rows, exact, space.filler_at(point), solve)
+        fitted = _without_traces(fitted, means.rough_deviations)
         return Round(
             point=point,
             residual=space.point_of(fitted, near=base) - point,
             values=fitted.explained_variance,
-            result=dataclasses.replace(solution, fitted=fitted),
+            result=fitted,
             is_suspect=may_be_merged(means) or _may_linger(fitted),
         )
 
-    start = space.point_of(first.fitted)
+    start = space.point_of(first)
     limit = find_limit(one_round, start, tol=request.tol, rounding=space.rounding)
-    last: Solution = limit.result
-    if cause := too_little_overlap(rows, means, len(last.fitted.components)):
-        return dataclasses.replace(last, error=math.inf, cause=cause)
-    error = limit.error + limit.amplification * _excess_shrinkage(last.fitted)
+    last: Result = limit.result
+    if cause := too_little_overlap(rows, means, len(last.components)):
+        return last._replace(error=math.inf, cause=cause)
+    error = limit.error + limit.amplification * _excess_shrinkage(last)
     cause = _CAUSES[limit.outcome] if error > last.error else None
-    return dataclasses.replace(last, error=last.error + error, cause=cause)
+    return last._replace(error=last.error + error, cause=cause)
 
 
-def _may_linger(fitted: Fitted) -> bool:
+def _may_linger(fitted: Result) -> bool:
     """Whether rounds may hardly move though they are far from their limit, even if gaps are few.
 
     With little noise, a guess that the values present don't hold, as in an outlier, moves by only
@@ -89,15 +90,15 @@ def _may_linger(fitted: Fitted) -> bool:
     return bool(noise < _LITTLE_NOISE * variances[0] or noise > _MUCH_NOISE * variances[-1])
 
 
-def _without_traces(fitted: Fitted, deviations: HostArray) -> Fitted:
+def _without_traces(fitted: Result, deviations: HostArray) -> Result:
     """The fit, with 0 for the last variances if they come only from the least noise."""
     floors = _NULL_SHARE * (fitted.components**2 @ (deviations / fitted.scale) ** 2)
     variances = fitted.explained_variance.copy()
     variances[after_last(variances > floors) :] = 0
-    return dataclasses.replace(fitted, explained_variance=variances)
+    return fitted._replace(explained_variance=variances)
 
 
-def _excess_shrinkage(fitted: Fitted) -> float:
+def _excess_shrinkage(fitted: Result) -> float:
     """The largest share by which the least noise shrinks the variance of the guesses on an axis."""
     filler, is_real = expectation_under(fitted), fitted.explained_variance > 0
     assert filler.noise is not None
@@ -109,7 +110,7 @@ def _excess_shrinkage(fitted: Fitted) -> float:
 class _Space:
     """Fillers as vectors. Each column is measured by its first deviation, or the noise."""
 
-    def __init__(self, first: Fitted, constants: HostArray | None) -> None:
+    def __init__(self, first: Result, constants: HostArray | None) -> None:
         deviations = np.sqrt(first.column_variances) * first.scale
         self._origin, self._varies, self._constants = first.mean, deviations > 0, constants
         # A column far smaller than the noise moves no variance, and has rough loadings.
@@ -118,7 +119,7 @@ class _Space:
         distances = np.abs(first.mean / self._unit)[self._varies]
         self.rounding = _ROUNDING + 2.0**-53 * float(np.max(distances, initial=0))
 
-    def point_of(self, fitted: Fitted, near: HostArray | None = None) -> HostArray:
+    def point_of(self, fitted: Result, near: HostArray | None = None) -> HostArray:
         filler = expectation_under(fitted)
         assert filler.loadings is not None
         assert filler.noise is not None

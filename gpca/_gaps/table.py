@@ -5,10 +5,11 @@ import threading
 import numpy as np
 
 from gpca._backends import Array, sparse
-from gpca._decomposition import Request, Solution, Solve
+from gpca._decomposition import Request, Solve
 from gpca._gaps.filler import Filler, pieces
 from gpca._inputs import Rows, Table, spans
 from gpca._inputs.table import ALL, DOUBLE_EPSILON
+from gpca._result import Result
 
 _MOST_KEPT = 2**22  # Numbers in the rows' positions, beyond which each pass finds them again.
 _SOLVED = 2048  # Rows whose systems a CPU solves at once. With fewer, threads queue for the GIL.
@@ -92,9 +93,9 @@ class FilledTable(Table):
 
 def fit_filled(
     rows: Rows, request: Request, filler: Filler, solve: Solve, *, single: bool = False
-) -> Solution:
+) -> Result:
     """The PCA of the rows as the filler fills them."""
     filled = rows.with_table(FilledTable(rows, filler, single=single))
-    solution = solve(filled, request)
+    result = solve(filled, request)
     rows.passes = filled.passes
-    return solution
+    return result

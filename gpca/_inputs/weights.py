@@ -11,7 +11,7 @@ from gpca._inputs.names import warn_if_reordered
 from gpca._inputs.stack import Stack, in_batch
 from gpca._inputs.table import Table
 from gpca._inputs.values import host_numbers
-from gpca._warnings import DataWarning, warn
+from gpca._warnings import DataWarning
 
 Shape = tuple[int, ...]
 
@@ -35,20 +35,17 @@ def check_weights(sample_weight: Any, table: Table) -> NDArray[Any]:
     return mask if np.array_equal(mask, weights) else weights.astype(np.float64, copy=False)
 
 
-def warn_if_not_counts(n_samples: int, total_weight: float) -> None:
-    """Warn of weights that sum to little more than 1, as shares do once they are rounded."""
-    if are_shares(n_samples, total_weight):
-        excess = _excess(n_samples, total_weight)
-        finding = (
-            f"Weights are counts of rows, but those of these {n_samples:,} rows sum to only "
-            f"{total_weight:.6g}. The divisor is that total less 1, which makes every variance "
-            f"{excess:,.0f} times as large."
-        )
-        remedy = "If they are shares, scale them to sum to the number of rows."
-        warn(DataWarning(finding, remedy))
+def warning_of_shares(n_samples: int, total_weight: float) -> DataWarning:
+    return DataWarning(
+        f"Weights are counts of rows, but those of these {n_samples:,} rows sum to only "
+        f"{total_weight:.6g}. The divisor is that total less 1, which makes every variance "
+        f"{_excess(n_samples, total_weight):,.0f} times as large.",
+        "If they are shares, scale them to sum to the number of rows.",
+    )
 
 
 def are_shares(n_samples: Any, total_weight: Any) -> Any:
+    """Whether the weights sum to little more than 1, as shares do once they are rounded."""
     return _excess(n_samples, total_weight) > _MOST_EXCESS
 
 

@@ -1,7 +1,11 @@
 """`Model`: an immutable fit, and its public methods.
 
-`state.py` has what it stores, `file.py` its saved form, `describe.py` its printed table, and
-`derived.py` what the rest of gpca may know of it.
+It wraps a `Result`, as `Models` does.
+
+    advice.py      the warnings about a result
+    shared.py      what both classes derive from one
+    describe.py    a model's printed table
+    derived.py     what the rest of gpca may know of a model
 """
 
 import dataclasses
@@ -11,33 +15,45 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gpca import _storage
-from gpca._backends import Device, HostArray
+from gpca._backends import Device, HostArray, guarded
 from gpca._decomposition.count import Count, apply_rule, check_count, check_count_fits
 from gpca._gaps import Filler, Imputer, expectation_under, least_squares_under
 from gpca._inputs import Names, match_names
-from gpca._inputs.arguments import check_flag, check_not_negative, check_whiten
-from gpca._model import describe
+from gpca._inputs.arguments import check_flag
+from gpca._model import describe, shared
 from gpca._model.derived import (
     has_every_variance,
     row_map,
-    score_divisors,
     score_map,
     score_weights,
-    thin_axes,
     total_weight,
-    warn_if_too_thin,
 )
-from gpca._model.file import read, write
-from gpca._model.state import Info, State, Whiten
-from gpca._projection import whitening
 from gpca._projection.row_map import RowMap
 from gpca._projection.scores import to_rows
+from gpca._result import ARRAYS, Result, Whiten
+from gpca._storage import results
 
-# Pickles record the first three under this path.
-__all__ = ["Info", "Model", "load", "model_of", "with_names", "without_thin_axes"]
+
+@dataclasses.dataclass(frozen=True)
+class Info:
+    """What really ran, as `model.info` gives it.
+
+    Attributes:
+        backend: The array library.
+        device: Where the arithmetic ran.
+        solver: `"covariance"`, `"gram"` or `"krylov"`.
+        passes: How many times the data was read.
+        error: An estimate, normally high, of the largest relative error of a variance.
+    """
+
+    backend: str
+    device: str
+    solver: str
+    passes: int
+    error: float
 
 
-class Model:
+class Model(_storage.Saved):
     """A fitted PCA of d features, with k components. It comes from `gpca.fit` or `gpca.load`.
 
     A model is immutable: `truncate`, `whitened` and `align` return new ones. Its arrays are
@@ -52,7 +68,7 @@ class Model:
         array([[0.707, 0.707]])
     """
 
-    _state: State
+    _result: Result
 
     def __init__(self) -> None:
         raise TypeError("A Model comes from gpca.fit or gpca.load.")
@@ -66,42 +82,42 @@ class Model:
     @property
     def components(self) -> HostArray:
         """The axes, as orthonormal rows of shape (k, d). Whitening never changes them."""
-        return self._state.components.view()
+        return _view(self._result.components)
 
     @property
     def explained_variance(self) -> HostArray:
         """The variance along each axis, (k,), largest first. A null axis has exactly 0."""
-        return self._state.explained_variance.view()
+        return _view(self._result.explained_variance)
 
     @property
     def explained_variance_ratio(self) -> HostArray:
         """Each axis's share of the total variance, (k,). It is 0 if nothing varies."""
-        return _frozen(self.explained_variance / (self.total_variance or 1))
+        return _view(shared.ratios(np, self._result))
 
     @property
     def singular_values(self) -> HostArray:
         """The largest singular values of the centred and scaled data, (k,)."""
-        return _frozen(np.sqrt(self.explained_variance) * (self._state.total_weight - 1) ** 0.5)
+        return _view(shared.singular_values(np, self._result))
 
     @property
     def total_variance(self) -> float:
         """The sum of the scaled columns' variances, whatever k is."""
-        return float(self._state.column_variances.sum())
+        return float(self._result.column_variances.sum())
 
     @property
     def loadings(self) -> HostArray:
         """The components times their standard deviations, (d, k)."""
-        return _frozen(self.components.T * np.sqrt(self.explained_variance))
+        return _view(self.components.T * np.sqrt(self.explained_variance))
 
     @property
     def mean(self) -> HostArray:
         """What is subtracted from each column, (d,). It is all zeros with `center=False`."""
-        return self._state.mean.view()
+        return _view(self._result.mean)
 
     @property
     def scale(self) -> HostArray:
         """What each column is then divided by, (d,). It is all ones with `scale=None`."""
-        return self._state.scale.view()
+        return _view(self._result.scale)
 
     @property
     def n_components(self) -> int:
@@ -116,32 +132,33 @@ class Model:
     @property
     def n_samples(self) -> int:
         """The number of rows that took part in the fit."""
-        return self._state.n_samples
+        return int(self._result.n_samples)
 
     @property
     def feature_names(self) -> Names | None:
         """A dataframe's column names or those that `fit` was given, and otherwise None."""
-        return self._state.feature_names
+        return self._result.feature_names
 
     @property
     def whiten(self) -> Whiten:
         """How the scores are whitened: `False`, `True` or `"zca"`."""
-        return self._state.whiten
+        return self._result.whiten
 
     @property
     def whiten_ridge(self) -> float:
         """The `ridge` that was given to `whitened`, and otherwise 0."""
-        return self._state.whiten_ridge
+        return self._result.whiten_ridge
 
     @property
     def whiten_power(self) -> float:
         """The `power` that was given to `whitened`, and otherwise 1."""
-        return self._state.whiten_power
+        return self._result.whiten_power
 
     @property
     def info(self) -> Info:
         """What really ran: `backend`, `device`, `solver`, `passes` and `error`."""
-        return self._state.info
+        result = self._result
+        return Info(*result.ran_on, result.solver, result.passes, result.error)
 
     def __repr__(self) -> str:
         return f"{self._title()}\n{describe.as_text(self)}"
@@ -263,21 +280,21 @@ class Model:
 
     @functools.cached_property
     def _backward(self) -> RowMap:
-        affine = to_rows(self._state, score_divisors(self), zca=self.whiten == "zca")
+        affine = to_rows(self._result)
         names = self._score_names, self.feature_names
         return RowMap(affine, *names, "the model's scores have", picks_columns=False)
 
     @functools.cached_property
     def _filler(self) -> Filler:
-        gaps = self._state.gaps
+        gaps = self._result.gaps
         if gaps and gaps.means is not None:
             return Filler(gaps.means)
-        return expectation_under(self._state, gaps.constants if gaps else None)
+        return expectation_under(self._result, gaps.constants if gaps else None)
 
     @functools.cached_property
     def _unshrunk_filler(self) -> Filler:
-        gaps = self._state.gaps
-        return least_squares_under(self._state, gaps.constants if gaps else None)
+        gaps = self._result.gaps
+        return least_squares_under(self._result, gaps.constants if gaps else None)
 
     # Other models
 
@@ -287,14 +304,9 @@ class Model:
         Args:
             n_components: A count, a fraction or a rule, as in `fit`.
         """
-        count = self._count_for(check_count(n_components))
-        return _replaced(
-            self,
-            components=self.components[:count].copy(),
-            explained_variance=self.explained_variance[:count].copy(),
-        )
+        return model_of(shared.truncated(self._result, self._count_for(check_count(n_components))))
 
-    def _count_for(self, asked: Count) -> int:
+    def _count_for(self, asked: Count) -> int | None:
         """How many of this model's components a count, a fraction or a rule keeps."""
         most, explained = min(self.n_samples, self.n_features), self.explained_variance_ratio.sum()
         if isinstance(asked, str) and not has_every_variance(self):
@@ -310,14 +322,10 @@ class Model:
         if isinstance(asked, str | float):
             check_count_fits(asked, self.n_samples, self.n_features)
             variances, total = self.explained_variance, self.total_variance
-            asked = apply_rule(asked, variances, most, total, total_weight(self), self.n_features)
-        if asked is not None and asked > self.n_components:
-            raise ValueError(
-                f"n_components={asked} is more than this model has. Pass at most "
-                f"{self.n_components}, or fit again."
-            )
-        return asked or self.n_components
+            return apply_rule(asked, variances, most, total, total_weight(self), self.n_features)
+        return asked
 
+    @guarded
     def whitened(self, kind: Whiten = True, *, ridge: float = 0.0, power: float = 1.0) -> "Model":
         """This model with other whitening, and no refit.
 
@@ -343,16 +351,7 @@ class Model:
             >>> gpca.fit(X).whitened(ridge=0.01).transform(X).var(axis=0, ddof=1).round(2)
             array([0.99, 0.92])
         """
-        kind = check_whiten(kind)
-        ridge, power = check_not_negative("ridge", ridge), check_not_negative("power", power)
-        if not whitening.is_in_range(self.explained_variance, ridge, power):
-            raise ValueError(
-                f"With ridge={ridge:g} and power={power:g}, the scores' divisors are beyond the "
-                "range of float64. Pass a ridge and a power of at most 1."
-            )
-        model = _replaced(self, whiten=kind, whiten_ridge=ridge, whiten_power=power)
-        warn_if_too_thin(model)
-        return model
+        return model_of(shared.whitened(self._result, kind, ridge, power))
 
     def align(self, reference: "Model") -> "Model":
         """This model, with each axis's sign agreeing with the same axis of an earlier fit.
@@ -372,7 +371,7 @@ class Model:
             earlier = earlier[:, match_names(reference.feature_names, self.feature_names)]
         components = self.components.copy()
         components[:shared][np.sum(components[:shared] * earlier, axis=1) < 0] *= -1
-        return _replaced(self, components=components)
+        return model_of(self._result._replace(components=components))
 
     # Saving
 
@@ -381,54 +380,36 @@ class Model:
 
         An existing file is replaced only once the write has succeeded.
         """
-        write(self._state, file)
-
-    def to_bytes(self) -> bytes:
-        """What `save` writes, as bytes."""
-        return _storage.to_bytes(self.save)
+        results.write(file, self._result)
 
     @classmethod
     def from_bytes(cls, data: Any) -> "Model":
         """The model that `to_bytes` gave these bytes for. They may also be in a uint8 tensor."""
         return load(_storage.as_file(data))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model.from_bytes, (self.to_bytes(),)
-
 
 def load(file: _storage.File) -> Model:
     """Read a model that `Model.save` wrote, from a path or a binary file. Nothing is unpickled."""
-    return model_of(read(file))
+    return model_of(results.read_table(_storage.read(file, results.MODEL)))
 
 
-def model_of(state: State) -> Model:
-    """The model with this state, which it takes over. Its arrays are made read-only."""
-    fields = vars(state)
-    for name in ("components", "explained_variance", "mean", "scale", "column_variances"):
+def model_of(result: Result) -> Model:
+    """The model of this result, which it takes over. Its arrays are made read-only."""
+    for name in ARRAYS:
         # A view could be made writable again, and would keep the rest of its base alive.
-        if not (flags := fields[name].flags).owndata or not flags.c_contiguous:
-            fields[name] = fields[name].copy()
-        fields[name].setflags(write=False)
+        if not ((array := getattr(result, name)).flags.owndata and array.flags.c_contiguous):
+            result = result._replace(**{name: (array := array.copy())})
+        array.setflags(write=False)
     model = object.__new__(Model)
-    vars(model)["_state"] = state
+    vars(model)["_result"] = result
     return model
-
-
-def _replaced(model: Model, **changes: Any) -> Model:
-    return model_of(dataclasses.replace(model._state, **changes))
 
 
 def with_names(model: Model, names: Names | None) -> Model:
     """The same model with other names for its features."""
-    return _replaced(model, feature_names=names)
+    return model_of(model._result._replace(feature_names=names))
 
 
-def without_thin_axes(model: Model) -> Model:
-    """The same model with its thin axes made null, so that they whiten to 0."""
-    variances = np.where(thin_axes(model), 0, model.explained_variance)
-    return _replaced(model, explained_variance=variances)
-
-
-def _frozen(array: HostArray) -> HostArray:
+def _view(array: HostArray) -> HostArray:
     array.flags.writeable = False
     return array.view()  # The flag of a view can't be set back.

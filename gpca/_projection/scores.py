@@ -11,8 +11,9 @@ from zero that the product would lose their digits. Those are centred first.
 import numpy as np
 
 from gpca._backends import HostArray, guarded
-from gpca._decomposition import Fitted
 from gpca._projection.affine import Affine, exceeds_single
+from gpca._projection.whitening import row_weights
+from gpca._result import Result
 
 # A mean is far from zero if its square exceeds this many variances: leaving it in the product
 # would then more than triple the rounding.
@@ -23,7 +24,7 @@ _CANCELLATION = 1e4
 
 
 @guarded
-def to_scores(fitted: Fitted, weights: HostArray, *, rotation: HostArray | None = None) -> Affine:
+def to_scores(fitted: Result, weights: HostArray, *, rotation: HostArray | None = None) -> Affine:
     """The map row ↦ (row - mean) @ weights.T, and then @ rotation if there is one.
 
     Args:
@@ -48,9 +49,9 @@ def to_scores(fitted: Fitted, weights: HostArray, *, rotation: HostArray | None 
     )
 
 
-def to_rows(fitted: Fitted, divisors: HostArray, *, zca: bool) -> Affine:
-    """The map from scores, which were divided by `divisors`, to the rows that have them."""
-    weights = fitted.components * fitted.scale * divisors[:, None]
+def to_rows(fitted: Result) -> Affine:
+    """The map from scores to the rows that have them."""
+    weights, zca = row_weights(np, fitted), fitted.whiten == "zca"
     return Affine(
         fitted.components.T if zca else weights,
         second=weights if zca else None,
@@ -59,6 +60,6 @@ def to_rows(fitted: Fitted, divisors: HostArray, *, zca: bool) -> Affine:
     )
 
 
-def _sizes(fitted: Fitted) -> tuple[HostArray, HostArray]:
+def _sizes(fitted: Result) -> tuple[HostArray, HostArray]:
     """How large the rows and the scores are. A GPU may flush tiny float32 values to zero."""
     return fitted.mean[:, None], np.sqrt(fitted.explained_variance)

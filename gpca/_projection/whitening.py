@@ -1,59 +1,83 @@
-"""Whitening: score j is divided by (λⱼ + ridge · λ₁)^(power / 2), and a null axis gives 0.
+"""The weights that take rows to their scores and back, for a table or a stack.
 
-With no ridge and a power of 1, the scores have unit variance. A ridge limits how far the thin axes
+Whitening divides score j by (λⱼ + ridge · λ₁)^(power / 2), and a null component gives 0. With no
+ridge and a power of 1, the scores have unit variance. A ridge limits how far the thin components
 are magnified, and a lower power evens the variances out only in part. ZCA then rotates the scores
 back to the features: see Kessy, Lewin and Strimmer, "Optimal whitening and decorrelation" (2018).
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._backends import HostArray, guarded
+from gpca._backends import Array, stacks
 from gpca._inputs.table import SINGLE_EPSILON
+from gpca._result import Result
 
 # Rounding x once adds a variance of about (ε x)² / 25. This leaves room for a few such steps.
 _ROUNDING = 1 / 6
 
 
-@guarded
-def divisors(variances: HostArray, ridge: float, power: float) -> HostArray:
-    """What each score is divided by, (k,). A null axis has 0, which stands for "give 0"."""
-    with np.errstate(all="ignore"):
-        return np.where(variances > 0, np.sqrt(variances + ridge * variances[0]) ** power, 0)
+def score_weights(xp: Any, result: Result) -> Array:
+    """What takes centred rows to their scores, (..., k, d): whitened, but not rotated by ZCA."""
+    weights = result.components / result.scale[..., None, :]
+    return weights * reciprocals(xp, divisors(xp, result))[..., None] if result.whiten else weights
 
 
-def reciprocals(values: HostArray) -> HostArray:
+def row_weights(xp: Any, result: Result) -> Array:
+    """What takes those scores back to centred rows, (..., k, d)."""
+    weights = result.components * result.scale[..., None, :]
+    return weights * divisors(xp, result)[..., None] if result.whiten else weights
+
+
+def divisors(xp: Any, result: Result) -> Array:
+    """What each score is divided by, (..., k). A null component has 0, for "give 0"."""
+    if not result.whiten:
+        return xp.ones_like(result.explained_variance)
+    variances = sound_variances(xp, result)
+    ridged = xp.where(variances == 0, 1.0, variances + result.whiten_ridge * variances[..., :1])
+    return xp.where(variances == 0, 0.0, xp.sqrt(ridged) ** result.whiten_power)
+
+
+def sound_variances(xp: Any, result: Result) -> Array:
+    """The variances, with 0 for the last ones if they are too near rounding to be magnified."""
+    places = xp.astype(stacks.places(xp, result.explained_variance), xp.float64)
+    is_faint = places >= stacks.with_axis(result.whitening_rank)
+    return xp.where(is_faint, 0.0, result.explained_variance)
+
+
+def reciprocals(xp: Any, values: Array) -> Array:
     """One over each value, and 0 for 0."""
-    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
+    return xp.where(values == 0, 0.0, 1 / xp.where(values == 0, 1.0, values))
 
 
-def is_in_range(variances: HostArray, ridge: float, power: float) -> bool:
+def is_in_range(result: Result) -> bool:
     """Whether float64 holds every divisor and its reciprocal."""
-    sizes = divisors(variances, ridge, power)[variances > 0]
+    with np.errstate(all="ignore"):
+        sizes = divisors(np, result._replace(whiten=True))[sound_variances(np, result) > 0]
     return bool(np.all((sizes > 1e-300) & (sizes < 1e300)))
 
 
-def thin_axes(variances: HostArray, epsilon: float) -> NDArray[np.bool_]:
-    """Which axes aren't null, and yet have a deviation below `epsilon` times the first, (k,).
+def is_thin(result: Result) -> NDArray[np.bool_]:
+    """Which components aren't null, and yet have a deviation below ε times the first, (..., k).
 
-    An axis along a dead column is one. Its variance is measured truly, but a new row that differs
-    there by the rounding of the other columns gets a whitened score that swamps all the rest.
+    A component along a dead column is one. Its variance is measured truly, but a new row that
+    differs there by the rounding of the other columns gets a whitened score that swamps the rest.
     """
-    deviations = np.sqrt(variances)
-    return np.asarray(
-        (deviations > 0) & (deviations < min(epsilon, SINGLE_EPSILON) * deviations[..., :1])
-    )
+    deviations = np.sqrt(sound_variances(np, result))
+    least = min(result.epsilon, SINGLE_EPSILON) * deviations[..., :1]
+    return np.asarray((deviations > 0) & (deviations < least))
 
 
-def rounding_axes(
-    variances: HostArray, components: HostArray, mean_squares: HostArray, epsilon: float
-) -> NDArray[np.bool_]:
-    """Which axes aren't null, and yet hold little but the rounding of 16-bit values, (k,).
+def is_rounding(result: Result) -> Any:
+    """Which components aren't null, and yet hold little but the rounding of 16-bit values.
 
-    The last axis of a layer norm's output is one. `mean_squares` are those of the scaled columns,
-    about zero. In float32 and float64 such an axis is null.
+    The last of a layer norm's output is one. In float32 and float64 such a component is null.
     """
-    if epsilon <= SINGLE_EPSILON:
-        return np.zeros(len(variances), bool)
-    rounding = _ROUNDING * epsilon**2 * (components**2 @ mean_squares[..., None])[..., 0]
-    return np.asarray((variances > 0) & (variances < rounding))
+    if result.epsilon <= SINGLE_EPSILON:
+        return False
+    squares = (result.mean / result.scale) ** 2 + result.column_variances
+    rounding = _ROUNDING * result.epsilon**2 * stacks.along(result.components, squares)
+    variances = sound_variances(np, result)
+    return (variances > 0) & (variances < rounding)

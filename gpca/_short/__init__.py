@@ -14,11 +14,12 @@ import numpy as np
 
 from gpca import _decomposition, _direct
 from gpca._backends import HOST, Array, Engine, stacks
-from gpca._decomposition import Fitted, Request, Solution, rules
+from gpca._decomposition import Request
 from gpca._decomposition.count import apply_rule, check_count_fits
 from gpca._direct import Covariance, Spectrum
 from gpca._inputs import Rows
 from gpca._inputs.table import DOUBLE_EPSILON, SINGLE_EPSILON
+from gpca._result import Result
 from gpca._short.few_axes import find_few_axes
 from gpca._short.second_look import LOOSEST_TOL, MOST_LOOKS, look_again
 
@@ -44,14 +45,14 @@ def takes(X: Any, request: Request) -> bool:
     return n > 1 and d > 0 and is_scale_right and _suits(n, d, request, HOST)
 
 
-def solve_array(X: Array, request: Request) -> Solution | None:
+def solve_array(X: Array, request: Request) -> Result | None:
     """Steps 1 and 2 for an array that this path `takes`, or None if it can't vouch for them."""
     check_count_fits(request.n_components, *X.shape)
     with HOST.scope():
         return _attempt(HOST, X, None, request, _EPSILONS.get(X.dtype.char, 0.0))
 
 
-def solve(rows: Rows, request: Request) -> Solution:
+def solve(rows: Rows, request: Request) -> Result:
     """Steps 1 and 2, by the short path if it will do, and otherwise by the solvers."""
     table, engine = rows.table, rows.engine
     if not table.is_sparse and _suits(table.n_rows, table.width, request, engine):
@@ -60,8 +61,8 @@ def solve(rows: Rows, request: Request) -> Solution:
         if engine.name == "torch" and not engine.on_gpu:  # NumPy's small steps take half as long.
             X, weights = (part if part is None else engine.to_host(part) for part in (X, weights))
             engine = HOST
-        if solution := _attempt(engine, X, weights, request, table.epsilon):
-            return solution
+        if result := _attempt(engine, X, weights, request, table.epsilon):
+            return result
     return _decomposition.solve(rows, request)
 
 
@@ -80,7 +81,7 @@ def _suits(n: int, d: int, request: Request, engine: Engine) -> bool:
 
 def _attempt(
     engine: Engine, X: Array, weights: Array | None, request: Request, epsilon: float
-) -> Solution | None:
+) -> Result | None:
     """The solution for one matrix, or None if it can't be vouched for."""
     # BLAS's threads slow a small product down, but holding them back takes 30 µs too.
     if X.shape[0] * X.shape[1] < _TINY:
@@ -91,7 +92,7 @@ def _attempt(
 
 def _solution(
     engine: Engine, X: Array, weights: Array | None, request: Request, epsilon: float
-) -> Solution | None:
+) -> Result | None:
     xp = stacks.namespace_of(engine)
     centred, scale = _direct.centre(xp, X, weights), scale_for(engine, request, X, weights)
     covariance = _direct.covariance(
@@ -123,10 +124,8 @@ def _solution(
         return None
 
     values, rank = engine.to_host(found.variances), found.whitening_rank
-    # The solvers say whether so much variance in null axes deserves a warning.
-    if not values[-1] and values.sum() < (1 - rules.REAL_SHARE) * variances.sum():
-        return None
-    fitted = Fitted(
+    total = variances.sum()
+    return Result(
         components=engine.to_host(found.components)[:count],
         explained_variance=values[:count],
         mean=engine.to_host(columns.mean),
@@ -136,9 +135,11 @@ def _solution(
         total_weight=weight,
         epsilon=max(epsilon, DOUBLE_EPSILON),
         whitening_rank=min(count, rank if isinstance(rank, int) else int(rank[0])),
+        solver="gram" if covariance.is_wide else "covariance",
+        passes=1,
+        error=error,
+        null_share=0.0 if values[count - 1] or not total else float(1 - values.sum() / total),
     )
-    solver = "gram" if covariance.is_wide else "covariance"
-    return Solution(fitted=fitted, solver=solver, error=error, stalled=False, null_share=0.0)
 
 
 def _spectra(

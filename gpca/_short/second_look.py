@@ -90,7 +90,7 @@ def _covariance_of_scores(covariance: Covariance, axes: Array) -> Array:
         return axes @ covariance.matrix @ axes.mT
     scale = columns.scale[..., None, :]
     scores = (rows / scale).mT @ axes.mT if covariance.is_wide else rows @ (axes / scale).mT
-    return scores.mT @ scores / stacks.for_matrix(columns.total_weight - 1)
+    return scores.mT @ scores / stacks.with_axis(columns.total_weight - 1)
 
 
 def _terms(xp: Any, covariance: Covariance, axes: Array) -> Array:

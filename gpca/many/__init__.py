@@ -10,14 +10,14 @@ its device. `Moments` summarises stacks that arrive in batches.
 #     _fit.py        `fit`, and step 1 for rows and for `Moments`
 #     _results.py    collects the pieces, and gives the solvers any member that they leave
 #     _piece.py      step 2 for one piece, where only the doubtful members get a second look
-#     _advice.py     the warnings
 #     _gradient.py   `differentiable=True`
-#     _models.py     `Models`. `_state.py` has what they store, and `_maps.py` step 3.
+#     _models.py     `Models`. `_maps.py` has their step 3.
 #     _moments.py    `Moments`. `_contents.py` has what they store, and `_sums.py` the merging.
 
 from gpca import _storage
 from gpca._backends import Device
-from gpca.many import _contents, _state
+from gpca._storage import results
+from gpca.many import _contents
 from gpca.many._fit import fit
 from gpca.many._models import Models, models_of
 from gpca.many._moments import Moments, moments_of
@@ -32,7 +32,7 @@ def load(file: _storage.File, device: Device = None) -> Models | Moments:
         file: A path or a binary file.
         device: For `Moments`, where the sums are kept. `Models` open with NumPy arrays.
     """
-    stored = _storage.read(file, _state.KIND, _contents.KIND)
-    if stored.header["kind"] == _state.KIND:
-        return models_of(_state.read(stored))
+    stored = _storage.read(file, results.MODELS, _contents.KIND)
+    if stored.header["kind"] == results.MODELS:
+        return models_of(*results.read_stack(stored))
     return moments_of(stored, Moments, device)

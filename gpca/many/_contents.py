@@ -12,8 +12,9 @@ from gpca._backends import HOST, Engine, HostArray, stacks
 from gpca._backends.room import check_room
 from gpca._covariance.shift import UNKNOWN
 from gpca._inputs.table import finest
+from gpca._result import Shape
 from gpca.many import _sums
-from gpca.many._members import Members, Shape
+from gpca.many._members import Members
 from gpca.many._sums import Sums
 
 KIND = "many moments"

@@ -8,23 +8,20 @@ import array_api_compat
 import numpy as np
 
 from gpca import _decomposition, _direct
-from gpca._backends import Device, Engine, device_name, guarded, stacks
+from gpca._backends import HOST, Device, Engine, device_name, guarded, stacks
 from gpca._backends.tracing import untraced_function
-from gpca._decomposition import Request, Solution, with_origin
-from gpca._decomposition.count import check_count, check_count_fits
+from gpca._decomposition import Request
+from gpca._decomposition.count import check_count_fits
 from gpca._inputs import Rows, name_column, with_small_integers
 from gpca._inputs.arguments import check_flag, check_scale, check_tol, check_whiten
-from gpca._inputs.table import DOUBLE_EPSILON
-from gpca._model.state import Whiten
+from gpca._model.advice import warn_of
+from gpca._result import Layout, Result, Shape, Whiten
 from gpca._short import LONGEST_SIDE, scale_for
-from gpca._warnings import brief
 from gpca.many import _sums
-from gpca.many._advice import warn_of
-from gpca.many._members import Members, Shape, check_per_axis, in_pieces, working_engine
-from gpca.many._models import Models, models_of
+from gpca.many._members import Members, check_per_axis, in_pieces, working_engine
+from gpca.many._models import Models, check_shared_count, models_of
 from gpca.many._moments import Moments
-from gpca.many._results import Results
-from gpca.many._state import State
+from gpca.many._results import blank, fill_piece, fill_the_rest
 
 _LONGEST_SIDE_ON_GPU = 512  # Beyond it, one matrix is work enough for a launch.
 
@@ -79,7 +76,7 @@ def fit(
                [1., 0., 0.]])
     """
     request = Request(
-        n_components=_check_count(n_components),
+        n_components=check_shared_count(n_components),
         center=check_flag("center", center),
         scale=check_scale(scale),
         solver="auto",
@@ -92,21 +89,26 @@ def fit(
         _check_tensor(X)
     if isinstance(X, Moments):
         _check_not_too_late(X, request, axes, sample_weight)
-        return models_of(_fit_moments(X, request, whiten, device))
-    members = Members(X, axes, sample_weight)
-    # An axis turns toward every other, so its derivative needs them all.
-    state = _fit_rows(members, request, whiten, device, all_axes=differentiable)
-    if differentiable and members.count:
-        from gpca.many._gradient import with_graph
+        result, layout = _fit_moments(X, request, device)
+        rereadable, has_int64 = False, bool(X._contents and X._contents.has_int64)
+    else:
+        members = Members(X, axes, sample_weight)
+        # An axis turns toward every other, so its derivative needs them all.
+        result, layout = _fit_rows(members, request, device, all_axes=differentiable)
+        if differentiable and members.count:
+            from gpca.many._gradient import with_graph
 
-        state = with_graph(state, members, request, sample_weight)
-    warn_of(state, request.tol, rereadable=True, has_int64=members.has_rounded_integers)
-    return models_of(state)
+            result = with_graph(result, members, request, sample_weight)
+        rereadable, has_int64 = True, members.has_rounded_integers
+    result = result._replace(whiten=whiten)
+    with HOST.scope():
+        warn_of(result, request.tol, layout, rereadable=rereadable, has_int64=has_int64)
+    return models_of(result, layout)
 
 
 def _fit_rows(
-    members: Members, request: Request, whiten: Whiten, device: Device, *, all_axes: bool
-) -> State:
+    members: Members, request: Request, device: Device, *, all_axes: bool
+) -> tuple[Result, Layout]:
     n, d, table = members.n_rows, members.width, members.table
     if not members.row_shape or not n:
         raise ValueError(
@@ -124,42 +126,35 @@ def _fit_rows(
         covariance = _direct.covariance(
             xp, centred, center=request.center, scale=scale, epsilon=table.epsilon
         )
-        results.add(piece, covariance)
+        fill_piece(result, piece, engine, covariance, request.tol)
 
-    def solve(member: int, request: Request) -> tuple[Solution, int]:
+    def solve(member: int, request: Request) -> Result:
         alone, weights = members.alone(member)
         rows = Rows(alone, engine, weights)
         rows = with_small_integers(rows) if request.center else rows
-        return with_origin(_decomposition.solve(rows, request), rows.table.origin), rows.passes
+        one = _decomposition.solve(rows, request).with_origin(rows.table.origin)
+        return one._replace(passes=rows.passes)
 
     with engine.scope():
         k = min(n, d) if all_axes else k
-        results = Results(engine, request, members.counts(), k=k, d=d, solver=solver)
+        result = blank(
+            engine, request, members.counts(), k, d, solver=solver, epsilon=table.epsilon
+        )
         is_finite = xp.zeros(members.count, dtype=xp.bool, device=engine.place)
         if len(members.row_spans(engine)) == 1 and min(n, d) <= _longest_side(engine):
             members.spread(engine, take)
             suspects = ~engine.to_host(is_finite)
         else:  # The solvers will look at the others.
-            suspects = ~results.records.is_fitted
+            suspects = ~result.is_fitted
         for member in np.flatnonzero(suspects):
             members.refuse_bad_value(int(member))
-        results.solve_the_rest(members.shape, solve, members.refuse_bad_value)
-    fits, where = results.at(members.home)
-    return State(
-        fits=fits,
-        records=results.records,
-        engine=where,
-        home=members.home,
-        shape=members.shape,
-        per_axis=members.per_axis,
-        whiten=whiten,
-        is_single=table.is_narrow_float or not members.home.has_double(),
-        epsilon=max(table.epsilon, DOUBLE_EPSILON),
-        ran_on=_ran_on(engine, members.home),
+        fill_the_rest(result, engine, request, members.shape, solve, members.refuse_bad_value)
+    return _at_home(
+        result, engine, members.home, members.shape, members.per_axis, table.is_narrow_float
     )
 
 
-def _fit_moments(moments: Moments, request: Request, whiten: Whiten, device: Device) -> State:
+def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Result, Layout]:
     if not (contents := moments._contents):
         raise ValueError("These Moments have no rows yet. Call update with a batch first.")
     n_samples, d, epsilon = contents.n_samples, contents.width, contents.epsilon
@@ -174,34 +169,33 @@ def _fit_moments(moments: Moments, request: Request, whiten: Whiten, device: Dev
         covariance = _sums.covariance(
             xp, sums.part(piece), counts, center=request.center, scale=scale, epsilon=epsilon
         )
-        results.add(piece, covariance)
+        fill_piece(result, piece, engine, covariance, request.tol)
 
-    def solve(member: int, request: Request) -> tuple[Solution, int]:
+    def solve(member: int, request: Request) -> Result:
         summary = _sums.summary_of(engine, sums, member, int(n_samples[member]), epsilon)
         column_name = functools.partial(name_column, None)
-        return _decomposition.solve_summary(summary, request, column_name), 1
+        return _decomposition.solve_summary(summary, request, column_name)
 
     with engine.scope():
         counts = n_samples, contents.total_weight
-        results = Results(engine, request, counts, k=k, d=d, solver="covariance")
+        result = blank(engine, request, counts, k, d, solver="covariance", epsilon=epsilon)
         if d <= _longest_side(engine):
             in_pieces(engine, len(n_samples), d * d, take, engine)
-        results.solve_the_rest(contents.shape, solve)
-    fits, where = results.at(contents.home)
-    state = State(
-        fits=fits,
-        records=results.records,
-        engine=where,
-        home=contents.home,
-        shape=contents.shape,
-        per_axis=moments._per_axis or tuple(range(len(contents.shape))),
-        whiten=whiten,
-        is_single=contents.is_single or not contents.home.has_double(),
-        epsilon=max(epsilon, DOUBLE_EPSILON),
-        ran_on=_ran_on(engine, contents.home),
-    )
-    warn_of(state, request.tol, rereadable=False, has_int64=contents.has_int64)
-    return state
+        fill_the_rest(result, engine, request, contents.shape, solve)
+    per_axis = moments._per_axis or tuple(range(len(contents.shape)))
+    return _at_home(result, engine, contents.home, contents.shape, per_axis, contents.is_single)
+
+
+def _at_home(
+    result: Result, engine: Engine, home: Engine, shape: Shape, per_axis: Shape, is_single: bool
+) -> tuple[Result, Layout]:
+    """The result where the data is, or else on the host if there is no float64 there."""
+    where = home if home.can_fit() else HOST
+    with engine.scope(), where.scope():
+        result = result.convert(lambda array: where.adopt(array, engine))
+    is_single |= not home.has_double()
+    layout = Layout(shape=shape, per_axis=per_axis, is_single=is_single, home=home, engine=where)
+    return result._replace(ran_on=_ran_on(engine, home)), layout
 
 
 def _longest_side(engine: Engine) -> int:
@@ -212,16 +206,6 @@ def _ran_on(engine: Engine, home: Engine) -> tuple[str, str]:
     """As in `gpca.fit`, NumPy's work on the memory of a tensor counts as torch's."""
     named = home if home.name == "torch" and home.device == engine.device else engine
     return named.name, named.device
-
-
-def _check_count(n_components: Any) -> int | None:
-    count = check_count(n_components)
-    if isinstance(count, float | str):
-        raise ValueError(
-            f"n_components={brief(n_components)} would give each member a count of its own. Pass "
-            "one count, or None and then models[i].truncate(...) for a member."
-        )
-    return count
 
 
 def _count_for(request: Request, n: int, d: int) -> int:

@@ -10,7 +10,6 @@ over every other axis i, those of variance 0 that a wide table leaves out includ
 left out of the sum. See Magnus, "On differentiating eigenvalues and eigenvectors" (1985).
 """
 
-import dataclasses
 import math
 from typing import Any
 
@@ -20,19 +19,18 @@ from gpca import _direct
 from gpca._backends import Array
 from gpca._decomposition import Request
 from gpca._inputs import aligned_shape
+from gpca._result import ARRAYS, Result
 from gpca._short import scale_for
 from gpca.many._members import Members
-from gpca.many._piece import Fits
-from gpca.many._state import State
 
 _TIE = 1e-10  # Variances that differ by less than this share of their size are equal.
 
 
-def with_graph(state: State, members: Members, request: Request, sample_weight: Any) -> State:
-    """From a state that has all the axes, one that has those asked for, and their graph."""
-    home, fits, k = members.home, state.fits, request.n_components
+def with_graph(result: Result, members: Members, request: Request, sample_weight: Any) -> Result:
+    """From a result that has all the axes, one that has those asked for, and their graph."""
+    home, k = members.home, request.n_components
     with home.scope():
-        is_fitted = home.from_host(state.records.is_fitted)
+        is_fitted = home.from_host(result.is_fitted)
 
         def where_fitted(array: Array, other: float) -> Array:
             return torch.where(is_fitted.reshape(-1, *[1] * (array.ndim - 1)), array, other)
@@ -42,16 +40,17 @@ def with_graph(state: State, members: Members, request: Request, sample_weight: 
         weights = None if weights is None else where_fitted(weights, 0.0)
         centred, scale = _direct.centre(home.xp, X, weights), scale_for(home, request, X, weights)
         covariance = _direct.covariance(
-            home.xp, centred, center=request.center, scale=scale, epsilon=state.epsilon
+            home.xp, centred, center=request.center, scale=scale, epsilon=result.epsilon
         )
         columns = covariance.columns
         rows = covariance.rows / (columns.scale * (columns.total_weight - 1) ** 0.5)[:, None, :]
-        known = where_fitted(fits.explained_variance, 0.0), where_fitted(fits.components, 0.0)
+        known = where_fitted(result.explained_variance, 0.0), where_fitted(result.components, 0.0)
         variances, components = _Spectrum.apply(rows, *known)
         fields = components[:, :k], variances[:, :k], columns.mean, columns.scale, columns.variances
-        tracked = (where_fitted(field, math.nan) for field in fields)
-        fits = Fits._make([*tracked, fits.error, fits.whitening_rank])
-    return dataclasses.replace(state, fits=fits)
+        tracked = dict(zip(ARRAYS, fields, strict=True))
+        if weights is not None:
+            tracked["total_weight"] = columns.total_weight[:, 0]
+        return result._replace(**{name: where_fitted(tracked[name], math.nan) for name in tracked})
 
 
 def _weights(members: Members, given: Any) -> Array | None:

@@ -7,69 +7,46 @@ from typing import Any
 from gpca import _direct
 from gpca._backends import HOST, Array, Engine, stacks
 from gpca._inputs import ArrayTable
-from gpca._model import state as one
+from gpca._projection.whitening import row_weights, score_weights
+from gpca._result import Result
 from gpca.many._members import Members
-from gpca.many._piece import Fits
-from gpca.many._state import State
 
-Map = Callable[[Any, Array, Fits, one.Whiten], Array]
+Map = Callable[[Any, Array, Result], Array]
 
 
-def score_weights(xp: Any, fits: Fits, whiten: one.Whiten) -> Array:
-    """What takes centred rows to their scores: whitened, but not rotated back by ZCA."""
-    weights = fits.components / fits.scale[:, None, :]
-    if not whiten:
-        return weights
-    variances = variances_to_divide_by(xp, fits)
-    factors = xp.where(variances == 0, 0.0, xp.where(variances == 0, 1.0, variances) ** -0.5)
-    return weights * factors[:, :, None]
+def to_scores(xp: Any, X: Array, result: Result) -> Array:
+    scores = _direct.project(xp, X, result.mean, score_weights(xp, result))
+    return scores @ result.components if result.whiten == "zca" else scores
 
 
-def row_weights(xp: Any, fits: Fits, whiten: one.Whiten) -> Array:
-    """What takes those scores back to centred rows."""
-    weights = fits.components * fits.scale[:, None, :]
-    if not whiten:
-        return weights
-    return weights * stacks.root(xp, variances_to_divide_by(xp, fits))[:, :, None]
-
-
-def variances_to_divide_by(xp: Any, fits: Fits) -> Array:
-    """The variances, with 0 for the last axes if they are too near rounding to be magnified."""
-    places = xp.astype(stacks.places(xp, fits.explained_variance), xp.float64)
-    return xp.where(places >= fits.whitening_rank[:, None], 0.0, fits.explained_variance)
-
-
-def to_scores(xp: Any, X: Array, fits: Fits, whiten: one.Whiten) -> Array:
-    scores = _direct.project(xp, X, fits.mean, score_weights(xp, fits, whiten))
-    return scores @ fits.components if whiten == "zca" else scores
-
-
-def to_rows(xp: Any, scores: Array, fits: Fits, whiten: one.Whiten) -> Array:
+def to_rows(xp: Any, scores: Array, result: Result) -> Array:
     scores = xp.astype(scores, xp.float64, copy=False)
-    if whiten == "zca":
-        scores = scores @ fits.components.mT
-    return scores @ row_weights(xp, fits, whiten) + fits.mean[:, None, :]
+    if result.whiten == "zca":
+        scores = scores @ result.components.mT
+    return scores @ row_weights(xp, result) + result.mean[:, None, :]
 
 
-def in_one_piece(function: Map, members: Members, state: State, fits: Fits) -> Array:
+def has_graph(result: Result) -> bool:
+    return bool(getattr(result.components, "requires_grad", False))
+
+
+def in_one_piece(function: Map, members: Members, fits: Result) -> Array:
     """For autograd, whose backward pass would copy the whole gradient for each piece."""
     home, xp, X = members.home, members.home.xp, members.whole()
-    if state.records.is_fitted.all() and not state.has_graph:
-        result = function(xp, X, fits, state.whiten)
+    if fits.is_fitted.all() and not has_graph(fits):
+        result = function(xp, X, fits)
     else:
         # NaN must not reach the gradient from a member that has no fit, nor from a row of padding,
         # which through the fit's own graph would spoil every other row.
-        fits = Fits(*(xp.where(xp.isnan(field), 1.0, field) for field in fits))
-        is_fitted = home.from_host(state.records.is_fitted)[:, None, None]
+        fits = fits.convert(lambda field: xp.where(xp.isnan(field), 1.0, field))
+        is_fitted = home.from_host(fits.is_fitted)[:, None, None]
         is_sound = is_fitted & xp.all(xp.isfinite(X), axis=-1, keepdims=True)
-        result = function(xp, xp.where(is_sound, X, 0), fits, state.whiten)
+        result = function(xp, xp.where(is_sound, X, 0), fits)
         result = xp.where(is_sound, result, math.nan)
     return members.restored(xp.astype(result, _dtype_for(members, home)))
 
 
-def in_pieces(
-    function: Map, members: Members, state: State, fits: Fits, engine: Engine, width: int
-) -> Array:
+def in_pieces(function: Map, members: Members, fits: Result, engine: Engine, width: int) -> Array:
     """The fits are on the engine, and the result has `width` numbers for each row."""
     home, xp = members.home, stacks.namespace_of(engine)
     target = home if home.can_fit() else HOST  # JAX can't be written to, and gets a copy.
@@ -78,9 +55,9 @@ def in_pieces(
     out, dtype = ArrayTable(members.arranged(result), -1), _dtype_for(members, engine)
 
     def fill(piece: slice, row_spans: list[slice]) -> None:
-        part = Fits(*(field[piece, ...] for field in fits))
+        part = fits.convert(lambda field: field[piece, ...])
         for rows in row_spans:
-            block = function(xp, members.read(engine, piece, rows), part, state.whiten)
+            block = function(xp, members.read(engine, piece, rows), part)
             block = xp.astype(xp.reshape(block, (-1, width)), dtype, copy=False)
             with target.scope():
                 out.write(members.flat(piece, rows), target.adopt(block, engine))

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,10 +23,9 @@ from gpca._inputs import (
     spans,
 )
 from gpca._moments import Moments
+from gpca._result import Shape, name_member
 from gpca._short import MOST_NUMBERS
 from gpca._warnings import BadValue, brief
-
-Shape: TypeAlias = tuple[int, ...]
 
 # Numbers in a piece. With fewer, threads queue for the GIL, and with more they leave the cache.
 _PIECE = 2**18
@@ -60,13 +59,6 @@ def order_of_axes(shape: Shape, per_axis: Shape | None) -> tuple[Shape, int]:
             "other than the last, which holds the features."
         )
     return (*axes, *(axis for axis in range(ndim) if axis not in axes)), len(axes)
-
-
-def name_member(shape: Shape, member: int) -> str:
-    if not shape:
-        return "the one member"
-    index = tuple(int(i) for i in np.unravel_index(member, shape))
-    return f"member {index[0] if len(index) == 1 else index}"
 
 
 def working_engine(device: Device, home: Engine, work: float = math.inf) -> Engine:

@@ -9,16 +9,16 @@ import numpy as np
 from gpca import _storage
 from gpca._backends import HOST, Array, Engine, guarded
 from gpca._backends.tracing import untraced
-from gpca._model import Model, model_of
-from gpca._model import state as one
+from gpca._decomposition.count import check_count
+from gpca._model import Model, model_of, shared
+from gpca._result import Layout, Result, Shape, Whiten, name_member
+from gpca._storage import results
+from gpca._warnings import brief
 from gpca.many import _maps
-from gpca.many._members import Members, Shape, name_member, working_engine
-from gpca.many._piece import Fits
-from gpca.many._results import SOLVERS
-from gpca.many._state import KIND, State, read, write
+from gpca.many._members import Members, working_engine
 
 
-class Models:
+class Models(_storage.Saved):
     """The PCAs of a stack's members, each with d features and k components.
 
     The arrays are of the fitted data's library and on its device, and start with the members' axes.
@@ -37,14 +37,15 @@ class Models:
         array([1.])
     """
 
-    _state: State
+    _result: Result
+    _layout: Layout
     _kept: dict[object, Any]
 
     def __init__(self) -> None:
         raise TypeError("Models come from gpca.many.fit or gpca.many.load.")
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError("Models are immutable. Fit again.")
+        raise AttributeError("Models are immutable. Use truncate or whitened, or fit again.")
 
     @property
     def components(self) -> Array:
@@ -60,6 +61,11 @@ class Models:
     def explained_variance_ratio(self) -> Array:
         """Each axis's share of its member's total variance, (..., k)."""
         return self._public("ratio")
+
+    @property
+    def singular_values(self) -> Array:
+        """The largest singular values of each member's centred and scaled rows, (..., k)."""
+        return self._public("singular_values")
 
     @property
     def mean(self) -> Array:
@@ -84,22 +90,22 @@ class Models:
     @property
     def shape(self) -> tuple[int, ...]:
         """The lengths of the members' axes, in the order of `per_axis`."""
-        return self._state.shape
+        return self._layout.shape
 
     @property
     def n_components(self) -> int:
         """The number of components, k."""
-        return int(self._state.fits.components.shape[1])
+        return int(self._result.components.shape[1])
 
     @property
     def n_features(self) -> int:
         """The number of features, d."""
-        return int(self._state.fits.components.shape[2])
+        return int(self._result.components.shape[2])
 
     def __repr__(self) -> str:
         return (
             f"Models(shape={self.shape}, {self.n_components} components of {self.n_features} "
-            f"features, on {self._state.home.device})"
+            f"features, on {self._layout.home.device})"
         )
 
     def __len__(self) -> int:
@@ -117,34 +123,13 @@ class Models:
 
     @guarded
     def __getitem__(self, index: int | tuple[int, ...]) -> Model:
-        state, member = self._state, _member_at(self.shape, index)
-        if not state.records.is_fitted[member]:
+        result, member = self._result, _member_at(self.shape, index)
+        if not result.passes[member]:
             raise ValueError(
                 f"There is no model for {name_member(self.shape, member)}: it had "
-                f"{state.records.n_samples[member]} row(s), which is too few."
+                f"{result.n_samples[member]} row(s), which is too few."
             )
-        with state.engine.scope():
-            fit = Fits(
-                *(np.array(state.engine.to_host(field[member, ...])) for field in state.fits)
-            )
-        n_samples = int(state.records.n_samples[member])
-        solver, passes = SOLVERS[state.records.solvers[member]], int(state.records.passes[member])
-        return model_of(
-            one.State(
-                components=fit.components[:n_samples].copy(),
-                explained_variance=fit.explained_variance[:n_samples].copy(),
-                mean=fit.mean,
-                scale=fit.scale,
-                column_variances=fit.column_variances,
-                n_samples=n_samples,
-                total_weight=float(state.records.total_weight[member]),
-                epsilon=state.epsilon,
-                whitening_rank=int(fit.whitening_rank),
-                feature_names=None,
-                whiten=state.whiten,
-                info=one.Info(*state.ran_on, solver=solver, passes=passes, error=float(fit.error)),
-            )
-        )
+        return model_of(result.member(member, self._layout.engine))
 
     @untraced
     @guarded
@@ -159,31 +144,45 @@ class Models:
             An array of the same library, device and layout. Floats of 32 bits or fewer give
             float32. The arithmetic is in float64.
         """
-        width = self.n_features if self._state.whiten == "zca" else self.n_components
+        width = self.n_features if self._result.whiten == "zca" else self.n_components
         return self._map(X, self.n_features, width, _maps.to_scores)
 
     @untraced
     @guarded
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that have these scores and lie in the span of their member's components."""
-        width = self.n_features if self._state.whiten == "zca" else self.n_components
+        width = self.n_features if self._result.whiten == "zca" else self.n_components
         return self._map(scores, width, self.n_features, _maps.to_rows)
+
+    @untraced
+    def truncate(self, n_components: int | None) -> "Models":
+        """The models of each member's leading components, with no refit.
+
+        Args:
+            n_components: One count for every member. A member that has NaN keeps it.
+        """
+        count = check_shared_count(n_components)
+        return models_of(shared.truncated(self._result, count), self._layout)
+
+    @untraced
+    @guarded
+    def whitened(self, kind: Whiten = True, *, ridge: float = 0.0, power: float = 1.0) -> "Models":
+        """These models with other whitening, and no refit. The arguments are `Model.whitened`'s.
+
+        Each member's ridge is a share of its own first variance.
+        """
+        result = shared.whitened(self._result, kind, ridge, power, self._layout)
+        return models_of(result, self._layout)
 
     def save(self, file: _storage.File) -> None:
         """Write to a path or a binary file, for `gpca.many.load`."""
-        write(self._state, self._fits_on(HOST), file)
-
-    def to_bytes(self) -> bytes:
-        """What `save` writes, as bytes."""
-        return _storage.to_bytes(self.save)
+        results.write(file, self._on(HOST), self._layout)
 
     @classmethod
     def from_bytes(cls, data: Any) -> "Models":
         """The reverse of `to_bytes`, with NumPy arrays. The bytes may be in a uint8 tensor."""
-        return models_of(read(_storage.read(_storage.as_file(data), KIND)))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Models.from_bytes, (self.to_bytes(),)
+        stored = _storage.read(_storage.as_file(data), results.MODELS)
+        return models_of(*results.read_stack(stored))
 
     def __copy__(self) -> "Models":
         return self
@@ -194,85 +193,71 @@ class Models:
     @untraced
     @guarded
     def _public(self, name: str) -> Array:
-        state, home = self._state, self._state.home
+        result, layout, home = self._result, self._layout, self._layout.home
         if name in self._kept:
             return self._kept[name]
-        with state.engine.scope(), home.scope():
+        with layout.engine.scope(), home.scope():
             if name == "n_samples":
-                array = home.from_host(state.records.n_samples.copy())
+                array = home.from_host(result.n_samples.copy())
             else:
-                xp = state.engine.xp
-                array = _ratios(xp, state.fits) if name == "ratio" else getattr(state.fits, name)
+                xp = layout.engine.xp
+                array = _DERIVED[name](xp, result) if name in _DERIVED else getattr(result, name)
                 # Only NumPy's arrays can be locked, so those of other libraries are copies.
-                dtype = xp.float32 if state.is_single else xp.float64
-                array = home.adopt(xp.astype(array, dtype, copy=home is not HOST), state.engine)
-            array = home.xp.reshape(array, (*state.shape, *array.shape[1:]))
+                dtype = xp.float32 if layout.is_single else xp.float64
+                array = home.adopt(xp.astype(array, dtype, copy=home is not HOST), layout.engine)
+            array = home.xp.reshape(array, (*layout.shape, *array.shape[1:]))
         if isinstance(array, np.ndarray):
             array.flags.writeable = False
-        if not state.has_graph:  # Or else it could be kept from a block with no gradients.
+        if not _maps.has_graph(result):  # Or else it could be kept from a block with no gradients.
             self._kept[name] = array
         return array
 
     @guarded
-    def _fits_on(self, engine: Engine) -> Fits:
-        state = self._state
-        if engine == state.engine:
-            return state.fits
-        if state.has_graph or engine not in self._kept:
+    def _on(self, engine: Engine) -> Result:
+        result, source = self._result, self._layout.engine
+        if engine == source:
+            return result
+        if _maps.has_graph(result) or engine not in self._kept:
             with engine.scope():
-                self._kept[engine] = Fits(
-                    *(engine.adopt(field, state.engine) for field in state.fits)
-                )
-        return Fits(*self._kept[engine])
+                self._kept[engine] = result.convert(lambda array: engine.adopt(array, source))
+        return Result(*self._kept[engine])
 
     def _map(self, X: Any, width: int, result_width: int, function: _maps.Map) -> Array:
-        state, members = self._state, Members(X, self._state.per_axis)
-        if (members.shape, members.width) != (state.shape, width):
+        layout, members = self._layout, Members(X, self._layout.per_axis)
+        if (members.shape, members.width) != (layout.shape, width):
             raise ValueError(
-                f"X has shape {members.given_shape}, which with per_axis={state.per_axis} is "
+                f"X has shape {members.given_shape}, which with per_axis={layout.per_axis} is "
                 f"members of shape {members.shape} with {members.width} columns. These Models take "
-                f"{state.shape} with {width}. Pass the layout that was fitted."
+                f"{layout.shape} with {width}. Pass the layout that was fitted."
             )
         home = members.home
-        has_graph = home.needs_whole(members.table.array) or home.needs_whole(state.fits.components)
+        has_graph = any(map(home.needs_whole, (members.table.array, self._result.components)))
         if has_graph and home.name == "torch":
             if not home.has_double():  # As on Apple's GPU.
                 return self._map(X.cpu(), width, result_width, function).to(home.place)
             with home.scope():
-                return _maps.in_one_piece(function, members, state, self._fits_on(home))
+                return _maps.in_one_piece(function, members, self._on(home))
         engine = working_engine(None, home)
-        fits = self._fits_on(engine)
-        return _maps.in_pieces(function, members, state, fits, engine, result_width)
+        return _maps.in_pieces(function, members, self._on(engine), engine, result_width)
 
 
-def models_of(state: State) -> Models:
+def models_of(result: Result, layout: Layout) -> Models:
     models = object.__new__(Models)
-    vars(models).update(_state=state, _kept={})
+    vars(models).update(_result=result, _layout=layout, _kept={})
     return models
 
 
-@guarded
-def maps_of(models: Models) -> tuple[Shape, list[Any]]:
-    """For a layer: `per_axis`, and on the host the means, both weights and any ZCA rotation."""
-    state, fits = models._state, models._fits_on(HOST)
-    with HOST.scope():
-        matrices = [
-            _maps.score_weights(np, fits, state.whiten),
-            _maps.row_weights(np, fits, state.whiten),
-            fits.components,
-        ]
-    # A member that has no fit keeps its NaN in the mean alone, from where no gradient gets it.
-    is_fitted = state.records.is_fitted[:, None, None]
-    mean, to_scores, to_rows, rotation = (
-        part.reshape(*state.shape, *part.shape[1:])
-        for part in (fits.mean, *(np.where(is_fitted, matrix, 0) for matrix in matrices))
-    )
-    return state.per_axis, [mean, to_scores, to_rows, rotation if state.whiten == "zca" else None]
+def check_shared_count(n_components: Any) -> int | None:
+    count = check_count(n_components)
+    if isinstance(count, float | str):
+        raise ValueError(
+            f"n_components={brief(n_components)} would give each member a count of its own. Pass "
+            "one count, or None and then models[i].truncate(...) for a member."
+        )
+    return count
 
 
-def _ratios(xp: Any, fits: Fits) -> Array:
-    total = xp.sum(fits.column_variances, axis=-1, keepdims=True)
-    return fits.explained_variance / xp.where(total > 0, total, 1.0)
+_DERIVED = {"ratio": shared.ratios, "singular_values": shared.singular_values}
 
 
 def _member_at(shape: Shape, index: Any) -> int:

@@ -18,7 +18,7 @@ from gpca.many._contents import KIND, Contents, added, check_same_members, read,
 from gpca.many._members import Members, check_per_axis, working_engine
 
 
-class Moments:
+class Moments(_storage.Saved):
     """An exact, mergeable summary of each member's rows: their mean and covariance, in float64.
 
     `a + b` summarises the rows of both, and `moments * factor` makes the rows so far count for
@@ -140,17 +140,10 @@ class Moments:
         """Write to a path or a binary file, for `gpca.many.load`."""
         write(self._contents, self._per_axis, file)
 
-    def to_bytes(self) -> bytes:
-        """What `save` writes, as bytes."""
-        return _storage.to_bytes(self.save)
-
     @classmethod
     def from_bytes(cls, data: Any, device: Device = None) -> "Moments":
         """The reverse of `to_bytes`. The bytes may also be in a uint8 tensor, on any device."""
         return moments_of(_storage.read(_storage.as_file(data), KIND), cls, device)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_bytes, (self.to_bytes(),)
 
     def _with(self, contents: Contents | None) -> "Moments":
         twin = object.__new__(type(self))

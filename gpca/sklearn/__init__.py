@@ -29,9 +29,10 @@ from gpca._decomposition.count import Count, check_count, check_count_fits
 from gpca._fit import exact_axes
 from gpca._fit import fit as _fit
 from gpca._inputs.arguments import check_choice, check_flag
-from gpca._model import Model, without_thin_axes
-from gpca._model.derived import column_variances, thin_axes
+from gpca._model import Model, model_of
+from gpca._model.derived import column_variances
 from gpca._moments import Moments, device_of
+from gpca._projection.whitening import is_thin
 from gpca._warnings import DataWarning, warn
 from gpca.sklearn._density import Density, leftover_by_subtraction, leftover_measured, mean_of
 from gpca.sklearn._truncated import TruncatedSVD
@@ -55,9 +56,12 @@ class _Result:
         if not whiten:
             return self.model
         if self._whitened is None:
-            if not self._has_warned:
-                _warn_of_thin_axes(self.model)
-            self._whitened, self._has_warned = without_thin_axes(self.model).whitened(), True
+            result = self.model._result
+            if (thin := np.flatnonzero(is_thin(result))).size and not self._has_warned:
+                _warn_of_thin(thin.size, int(thin[0]))
+            variances = np.where(is_thin(result), 0, result.explained_variance)
+            self._whitened = model_of(result._replace(explained_variance=variances)).whitened()
+            self._has_warned = True
         return self._whitened
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,15 +71,13 @@ class _Result:
         vars(self).update(_legacy.estimator_fields(fields))
 
 
-def _warn_of_thin_axes(model: Model) -> None:
-    if (thin := np.flatnonzero(thin_axes(model))).size:
-        warn(
-            f"{thin.size} component(s), after the first {thin[0]}, vary by less than the data's "
-            "precision. Whitening would turn noise into huge scores, so theirs are 0. Pass "
-            f"n_components={thin[0]} to leave them out. If the columns are only in different "
-            "units, pass scale='standard'.",
-            DataWarning,
-        )
+def _warn_of_thin(count: int, first: int) -> None:
+    warn(
+        f"{count} component(s), after the first {first}, vary by less than the data's precision. "
+        f"Whitening would turn noise into huge scores, so theirs are 0. Pass n_components={first} "
+        "to leave them out. If the columns are only in different units, pass scale='standard'.",
+        DataWarning,
+    )
 
 
 @dataclasses.dataclass

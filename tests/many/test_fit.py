@@ -5,7 +5,8 @@ import pytest
 
 import gpca
 from gpca._backends import engine_of
-from gpca.many import _advice, _fit, _members
+from gpca._model.advice import warn_of
+from gpca.many import _fit, _members
 from tests.many.stacks import assert_matches_loop, patches, stack
 from tests.reference import exact, with_peak_memory, with_singular_values
 
@@ -161,8 +162,8 @@ def test_bad_input_is_refused_with_its_cause(X, options, message):
 @pytest.mark.parametrize(
     ("X", "options", "message"),
     [
-        (TALL, {"tol": 1e-17}, "more than tol"),
-        (TALL, {"sample_weight": np.full((3, 20), 0.051)}, "little more than 1"),
+        (TALL, {"tol": 1e-17}, "above the tolerance"),
+        (TALL, {"sample_weight": np.full((3, 20), 0.051)}, "sum to only 1.02"),
         ((stack(3, 20, 4) / 1e3 + 1e5).astype("f4"), {}, "too coarse"),
         ((TALL * 1e25).astype("f4"), {}, "range of float32"),
         (((TALL * 10).astype("i8") + 2**62).astype(object), {}, "too large for float64|too coarse"),
@@ -203,10 +204,9 @@ def test_frames_whose_columns_differ_are_not_stacked_by_position():
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float16])
-def test_the_checks_behind_the_warnings_take_bounded_memory_too(dtype, monkeypatch):
-    monkeypatch.setattr(_advice, "_PIECE", 2**12)
-    X = np.broadcast_to((10 * np.eye(3, 200)).astype(dtype), (500, 3, 200))
-    state = gpca.many.fit(X, 1, whiten=True)._state
+def test_the_checks_behind_the_warnings_take_bounded_memory_too(dtype):
+    X = np.broadcast_to((10 * np.eye(3, 2000)).astype(dtype), (6000, 3, 2000))
+    models = gpca.many.fit(X, 1, whiten=True)
     options = {"rereadable": True, "has_int64": dtype is np.int64}
-    _, peak = with_peak_memory(lambda: _advice.warn_of(state, 1e-5, **options))
-    assert peak < state.fits.mean.nbytes / 2
+    _, peak = with_peak_memory(lambda: warn_of(models._result, 1e-5, models._layout, **options))
+    assert peak < models._result.mean.nbytes / 2

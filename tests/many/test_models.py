@@ -31,6 +31,45 @@ def test_each_member_is_projected_by_its_own_model(backend, whiten):
         np.testing.assert_allclose(back, model.inverse_transform(found), rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.parametrize("kind", [False, True, "zca"])
+def test_changed_models_are_those_of_their_members_and_are_saved(backend, kind):
+    flat, weights = X * [1, 1, 0, 1], np.arange(60).reshape(3, 20) % 4
+    whole = gpca.many.fit(backend.array(flat), sample_weight=weights, whiten=True)
+    models = whole.whitened(kind, ridge=0.1, power=0.5).truncate(3)
+    layout = (models.n_components, engine_of(models.singular_values))
+    assert layout == (3, engine_of(whole.mean))
+    for each in (models, pickle.loads(pickle.dumps(models))):
+        singular = engine_of(each.mean).to_host(each.singular_values)
+        for index, scores in enumerate(each.transform(X)):
+            alone = gpca.fit(flat[index], 3, sample_weight=weights[index])
+            alone = alone.whitened(kind, ridge=0.1, power=0.5)
+            np.testing.assert_allclose(singular[index], alone.singular_values, rtol=1e-9)
+            np.testing.assert_allclose(scores, alone.transform(X[index]), atol=1e-8)
+            np.testing.assert_allclose(each[index].transform(X[index]), scores, atol=1e-8)
+    assert (whole.n_components, whole[0].whiten_ridge) == (4, 0)
+
+
+def test_changes_keep_the_nan_of_a_member_with_too_few_rows():
+    with pytest.warns(gpca.DataWarning, match="too few rows"):
+        models = gpca.many.fit(X, sample_weight=np.array([[1], [0], [1]]))
+    models = models.truncate(2).whitened()
+    for array in (models.singular_values, models.transform(X)[:, 0]):
+        assert np.isnan(array).tolist() == [[False] * 2, [True] * 2, [False] * 2]
+
+
+def test_changes_are_refused_and_warned_of_as_for_one_model():
+    models = gpca.many.fit((X * [1, 1, 1, 1e-9]).astype("f4"))
+    with pytest.raises(ValueError, match="Pass at most 4"):
+        models.truncate(5)
+    with pytest.raises(ValueError, match="a count of its own"):
+        models.truncate(0.9)
+    with pytest.raises(ValueError, match="beyond the range"):
+        models.whitened(power=1e3)
+    with pytest.warns(gpca.DataWarning, match="3 of 3 members.*Whitening magnifies"):
+        models.whitened()
+    assert models.whitened(ridge=1e-3)[0].whiten_ridge == 1e-3
+
+
 def test_float32_scores_keep_their_digits_far_from_zero(backend):
     far = (np.random.default_rng(0).standard_normal((3, 50, 4)) + 1e4).astype(np.float32)
     models = gpca.many.fit(backend.array(far), 2)

@@ -24,6 +24,7 @@ def test_every_array_has_the_true_gradient(shape, options):
     def arrays(X):
         models = gpca.many.fit(X, 2, differentiable=True, **options)
         names = "components", "explained_variance", "explained_variance_ratio", "mean", "scale"
+        names += ("singular_values",)
         return torch.cat([getattr(models, name).flatten() for name in names])
 
     assert torch.autograd.gradcheck(arrays, tensor(*shape), fast_mode=True)

@@ -1,6 +1,5 @@
 """A brief campaign of random fits, and proof that the campaign notices each kind of fault."""
 
-import dataclasses
 import re
 import warnings
 
@@ -19,15 +18,13 @@ from tests.reference import normal
 @pytest.fixture
 def spoil(monkeypatch):
     """Make every fit change one of its results, and say nothing."""
-    make_model = _fit._model
+    make_model = _fit.model_of
 
     def install(name, change, **others):
-        def spoilt(solution, *arguments):
-            changed = {name: change(getattr(solution.fitted, name))}
-            fitted = dataclasses.replace(solution.fitted, **changed)
-            return make_model(dataclasses.replace(solution, fitted=fitted, **others), *arguments)
+        def spoilt(result):
+            return make_model(result._replace(**{name: change(getattr(result, name))}, **others))
 
-        monkeypatch.setattr(_fit, "_model", spoilt)
+        monkeypatch.setattr(_fit, "model_of", spoilt)
 
     return install
 
@@ -95,7 +92,7 @@ def test_a_warning_is_a_false_alarm_unless_the_result_is_wrong(spoil, monkeypatc
     def warn(*_, **__):
         warnings.warn("Doubtful.", gpca.AccuracyWarning, stacklevel=1)
 
-    monkeypatch.setattr(_fit, "warn_if_inexact", warn)
+    monkeypatch.setattr(_fit, "warn_of", warn)
     assert verdict_on(3).outcome == "needless warning"
     assert verdict_on(3, "stream").outcome == "false alarm"
     spoil("explained_variance", lambda variances: variances * 1.1, error=0.2)

@@ -20,7 +20,7 @@ from gpca._backends import HostArray, engine_of
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
-_NEWEST_VERSIONS = {"model": 2, "moments": 1, "many models": 1, "many moments": 1}
+_NEWEST_VERSIONS = {"model": 2, "moments": 1, "many models": 2, "many moments": 1}
 # Our files have a dozen members at most. The rest of the allowance is for arrays of later releases.
 _MOST_MEMBERS = 64
 _OPTIONAL = "faint_variance", "factor", "typical"
@@ -75,10 +75,20 @@ def write(
     np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **members)
 
 
-def to_bytes(save: Callable[[File], None]) -> bytes:
-    buffer = io.BytesIO()
-    save(buffer)
-    return buffer.getvalue()
+class Saved:
+    """What a class gains by having `save` and `from_bytes`. Its pickles hold only the file."""
+
+    save: Callable[..., None]
+    from_bytes: Callable[..., Any]
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes, as bytes."""
+        buffer = io.BytesIO()
+        self.save(buffer)
+        return buffer.getvalue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_bytes, (self.to_bytes(),)
 
 
 def as_file(data: Any) -> IO[bytes]:

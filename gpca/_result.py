@@ -1,0 +1,103 @@
+"""The one record of a fit, which `Model` and `Models` both wrap."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gpca._backends import HOST, Array, Engine, HostArray
+from gpca._inputs import Names
+
+Whiten: TypeAlias = bool | Literal["zca"]
+Shape: TypeAlias = tuple[int, ...]
+
+# The fields that a stack keeps on its device, in float64, and those that it keeps on the host.
+ARRAYS = "components", "explained_variance", "mean", "scale", "column_variances"
+NUMBERS = "total_weight", "whitening_rank", "error", "null_share"
+_ON_HOST = "n_samples", "solver", "passes"
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """What a model remembers of how its gaps were filled."""
+
+    rule: Literal["mean", "impute"]
+    means: HostArray | None = None  # For "mean". With `center=False`, the model has no other.
+    # For "impute" with `center=False`, the value of each constant column, and NaN for the others.
+    constants: HostArray | None = None
+
+
+class Result(NamedTuple):
+    """The numbers that a fit finds, how far they can be trusted, and how they are to be used.
+
+    Those of one table are NumPy arrays and plain numbers. For a stack, each field down to `passes`
+    has one more axis, for the members. A member with too few rows has NaN, and 0 passes.
+    """
+
+    components: Array
+    explained_variance: Array
+    mean: Array
+    scale: Array
+    column_variances: Array  # Of the scaled columns, about `mean`.
+    total_weight: Any
+    whitening_rank: Any  # Later components are so near rounding that they whiten to 0.
+    error: Any
+    null_share: Any  # Of the total variance, held by null components that were asked for.
+    n_samples: Any
+    solver: Any
+    passes: Any
+    epsilon: float  # The relative spacing of the dtype that was fitted. Integers have float64's.
+    stalled: bool = False  # Whether an iteration ran out of products.
+    cause: str | None = None  # Of the error, with its remedy, if it isn't the solver's own.
+    ran_on: tuple[str, str] = ("numpy", "cpu")  # The backend and the device.
+    feature_names: Names | None = None
+    whiten: Whiten = False
+    whiten_ridge: float = 0.0
+    whiten_power: float = 1.0
+    gaps: Gaps | None = None
+
+    @property
+    def is_fitted(self) -> Any:
+        return self.passes > 0
+
+    def first(self, count: int) -> "Result":
+        """Without the components after the first `count`."""
+        return self._replace(
+            components=self.components[..., :count, :],
+            explained_variance=self.explained_variance[..., :count],
+        )
+
+    def with_origin(self, origin: HostArray | None) -> "Result":
+        """The result for rows from which `origin` was subtracted as they were read."""
+        return self if origin is None else self._replace(mean=self.mean + origin)
+
+    def convert(self, change: Callable[[Array], Array]) -> "Result":
+        """With a change to each array that a stack keeps on its device."""
+        return self._replace(**{name: change(getattr(self, name)) for name in ARRAYS + NUMBERS})
+
+    def member(self, index: int, engine: Engine) -> "Result":
+        """One table of a stack that is on this engine."""
+        with engine.scope():
+            one = self.convert(lambda array: np.array(engine.to_host(array[index, ...])))
+        numbers: dict[str, Any] = {name: getattr(one, name).item() for name in NUMBERS}
+        numbers |= {name: getattr(self, name).item(index) for name in _ON_HOST}
+        return one._replace(**numbers).first(numbers["n_samples"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Where a stack's result is, and how its members were arranged."""
+
+    shape: Shape
+    per_axis: Shape
+    is_single: bool  # Whether the public arrays are float32.
+    home: Engine = HOST  # Where the public arrays go.
+    engine: Engine = HOST  # Where the result is. It is `home`, if that has float64.
+
+
+def name_member(shape: Shape, member: int) -> str:
+    if not shape:
+        return "the one member"
+    index = tuple(int(i) for i in np.unravel_index(member, shape))
+    return f"member {index[0] if len(index) == 1 else index}"

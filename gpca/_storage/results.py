@@ -1,0 +1,143 @@
+"""The file of a model, or of a stack of them.
+
+What a table has one of is in its header. A stack has an array of those, with one for each member.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpca._backends import HostArray
+from gpca._inputs.table import DOUBLE_EPSILON
+from gpca._result import ARRAYS, Gaps, Layout, Result
+from gpca._storage import archive
+from gpca._storage.archive import File, Stored
+
+MODEL, MODELS = "model", "many models"
+_SOLVERS = "covariance", "gram", "krylov"  # A stack's file gives each as a place in this list.
+
+
+def write(file: File, result: Result, layout: Layout | None = None) -> None:
+    """The result must be on the host."""
+    k, d = result.components.shape[-2:]
+    fields: dict[str, Any] = {"n_components": k, "n_features": d, "whiten": result.whiten}
+    fields |= {"backend": result.ran_on[0], "device": result.ran_on[1]}
+    if layout or result.epsilon != DOUBLE_EPSILON:
+        fields["epsilon"] = result.epsilon
+    if is_tuned := (result.whiten_ridge, result.whiten_power) != (0, 1):
+        fields |= {"whiten_ridge": result.whiten_ridge, "whiten_power": result.whiten_power}
+
+    # Variances too faint to whiten get an array of their own, so that no reader divides by them.
+    is_faint = np.arange(k) >= np.asarray(result.whitening_rank)[..., None]
+    arrays = {name: getattr(result, name) for name in ARRAYS}
+    if (faint := np.where(is_faint, result.explained_variance, 0)).any():
+        arrays |= {"explained_variance": result.explained_variance - faint, "faint_variance": faint}
+
+    if layout:  # A file holds only finite numbers, so that damage shows.
+        fields |= {"shape": layout.shape, "per_axis": layout.per_axis, "single": layout.is_single}
+        fitted = ... if result.is_fitted.all() else result.is_fitted
+        arrays = {name: array[fitted] for name, array in (arrays | {"error": result.error}).items()}
+        arrays |= {
+            "fitted": result.is_fitted,
+            "n_samples": result.n_samples,
+            "total_weight": np.nan_to_num(result.total_weight),
+            "solver": sum(place * (result.solver == name) for place, name in enumerate(_SOLVERS)),
+            "passes": result.passes,
+        }
+    else:
+        names = "n_samples", "total_weight", "feature_names", "solver", "passes", "error"
+        fields |= {name: getattr(result, name) for name in names}
+    if gaps := result.gaps:
+        fields["missing"] = gaps.rule
+        if gaps.means is not None:
+            arrays["gap_means"] = gaps.means
+        if gaps.constants is not None:
+            fields["constant_columns"] = True
+            arrays["gap_constants"] = np.nan_to_num(gaps.constants)  # Zeros stay constant unaided.
+    # A reader of version 1 would whiten with no ridge and a power of 1, and fill no gaps.
+    version = 2 if (is_tuned and result.whiten) or gaps else 1
+    archive.write(file, MODELS if layout else MODEL, fields, arrays, version=version)
+
+
+def read_table(stored: Stored) -> Result:
+    result = _read(stored)._replace(
+        n_samples=stored.field("n_samples", int),
+        total_weight=stored.number("total_weight"),
+        solver=stored.field("solver", str),
+        passes=stored.field("passes", int),
+        error=stored.number("error"),
+    )
+    (k, d), n_samples = result.components.shape, result.n_samples
+    is_sound = k <= n_samples and result.total_weight > 1 and result.passes > 0
+    stored.require(is_sound, "its header is wrong")
+    return result._replace(feature_names=stored.names(d), gaps=_read_gaps(stored, d))
+
+
+def read_stack(stored: Stored) -> tuple[Result, Layout]:
+    shape, per_axis = stored.integers("shape") or (), stored.integers("per_axis") or ()
+    is_sound = len(shape) == len(per_axis) and min(shape, default=0) >= 0
+    stored.require(is_sound, "its header is wrong")
+    count = math.prod(shape)
+    is_fitted, solvers = stored.array("fitted", count) != 0, stored.array("solver", count)
+    stored.require(np.isin(solvers, range(len(_SOLVERS))).all(), "its solver is wrong")
+    n_fitted = int(is_fitted.sum())
+    some = _read(stored, n_fitted)._replace(
+        total_weight=stored.array("total_weight", count)[is_fitted],
+        error=stored.array("error", n_fitted),
+        n_samples=stored.array("n_samples", count).astype(np.int64),
+        solver=np.array(_SOLVERS, object)[solvers.astype(int)],
+        passes=np.maximum(stored.array("passes", count), 1).astype(np.int32) * is_fitted,
+    )
+
+    def among_all(part: HostArray) -> HostArray:
+        whole = np.full((count, *np.shape(part)[1:]), np.nan)
+        whole[is_fitted] = part
+        return whole
+
+    layout = Layout(shape=shape, per_axis=per_axis, is_single=stored.field("single", bool))
+    return some.convert(among_all), layout
+
+
+def _read(stored: Stored, *stack: int) -> Result:
+    """All that a table and a stack store alike."""
+    k, d = stored.field("n_components", int), stored.field("n_features", int)
+    whiten = stored.field("whiten", bool, str)
+    stored.require(0 < k <= d and whiten in (True, False, "zca"), "its header is wrong")
+    sound = stored.array("explained_variance", *stack, k)
+    faint = stored.optional("faint_variance", *stack, k)
+    result = Result(
+        components=stored.array("components", *stack, k, d),
+        explained_variance=sound if faint is None else sound + faint,
+        mean=stored.array("mean", *stack, d),
+        scale=stored.array("scale", *stack, d),
+        column_variances=stored.array("column_variances", *stack, d),
+        total_weight=None,
+        whitening_rank=np.count_nonzero(sound, axis=-1),
+        error=None,
+        null_share=0.0,
+        n_samples=None,
+        solver=None,
+        passes=None,
+        epsilon=stored.number("epsilon", default=DOUBLE_EPSILON),
+        ran_on=(stored.field("backend", str), stored.field("device", str)),
+        whiten=whiten,
+        whiten_ridge=stored.number("whiten_ridge", default=0.0),
+        whiten_power=stored.number("whiten_power", default=1.0),
+    )
+    signs = result.scale > 0, result.explained_variance >= 0, result.column_variances >= 0
+    stored.require(all(map(np.all, signs)), "it has a negative variance or scale")
+    return result
+
+
+def _read_gaps(stored: Stored, n_features: int) -> Gaps | None:
+    if "missing" not in stored.header:
+        return None
+    rule = stored.field("missing", str)
+    stored.require(rule in ("mean", "impute"), "its missing is wrong")
+    if rule == "mean":
+        return Gaps(rule, means=stored.array("gap_means", n_features))
+    if "constant_columns" not in stored.header:
+        return Gaps(rule)
+    constants = stored.array("gap_constants", n_features)
+    return Gaps(rule, constants=np.where(constants == 0, np.nan, constants))
