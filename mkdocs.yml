@@ -60,7 +60,7 @@ plugins:
           options:
             docstring_style: google
             filters: ["!^_", "^__(add|mul)__$"]
-            inherited_members: [to_bytes]
+            inherited_members: [__add__, __mul__, save, to_bytes, from_bytes]
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -2,20 +2,27 @@
 
 import contextlib
 import contextvars
-import dataclasses
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-import numpy as np
-
 from gpca import _decomposition, _short
-from gpca._backends import HOST, Device, device_name, guarded
-from gpca._decomposition import SOLVERS, Request, Solve, solve_summary
+from gpca._backends import Device, choose_engine, device_name, for_fitting, guarded
+from gpca._decomposition import SOLVERS, Request, Solve, refuse_if_too_large
 from gpca._decomposition.count import Count, check_count
-from gpca._decomposition.finish import LARGEST_ERROR
 from gpca._gaps import solve_with_gaps
-from gpca._inputs import Names, Progress, match_names, name_column, with_best_remedy
+from gpca._inputs import (
+    Names,
+    Progress,
+    Rows,
+    Table,
+    as_table,
+    check_width,
+    drop_missing,
+    is_batches,
+    stack,
+    with_best_remedy,
+    with_small_integers,
+)
 from gpca._inputs.arguments import (
     check_choice,
     check_flag,
@@ -25,11 +32,13 @@ from gpca._inputs.arguments import (
     check_whiten,
 )
 from gpca._inputs.kinds import own_names
+from gpca._inputs.reading import HOW_TO_FILL, Reading, check_feature_names, peek_names
+from gpca._inputs.weights import check_enough_rows
 from gpca._model import Model, model_of
 from gpca._model.advice import warn_of
+from gpca._moments import Moments
 from gpca._result import Result, Whiten
-from gpca._sources import Missing, Reading, Source, open_source
-from gpca._sources.naming import check_feature_names, peek_names
+from gpca._streams import fit_stream, is_stream
 from gpca._warnings import BadValue
 
 _EXACT_AXES = contextvars.ContextVar("exact_axes", default=False)
@@ -111,7 +120,8 @@ def fit(
     request = Request(
         n_components=check_count(n_components),
         center=check_flag("center", center),
-        scale=check_scale(scale, lambda: peek_names(X, feature_axis, feature_names)),
+        scale=check_scale(scale, lambda: _peek_names(X, feature_axis, feature_names)),
+        scale_names=None if scale is None or isinstance(scale, str) else own_names(scale),
         solver=check_choice("solver", solver, ("auto", *SOLVERS)),
         tol=check_tol(tol),
         seed=check_seed(seed),
@@ -130,8 +140,7 @@ def fit(
     solve: Solve = _short.solve
     if is_plain and is_on_host and names is None and not progress and _short.takes(X, request):
         if result := _short.solve_array(X, request):
-            source = Source(engine=HOST, names=None, has_int64=False, ran_on=("numpy", "cpu"))
-            return _model(result, request, source, whiten)
+            return _model(result, request, whiten)
         solve = _decomposition.solve
 
     with contextlib.closing(Progress(progress)) as bar:
@@ -143,54 +152,74 @@ def fit(
             device=device,
             progress=bar,
         )
-        source = open_source(X, request, reading)
-        request = _match_scale(request, scale, source.names)
-        result = _solve_source(source, request, missing, solve)
-        if result.error > request.tol and source.factorise:
-            source = source.factorise()
-            result = _solve_source(source, request, missing, solve)
-    return _model(result, request, source, whiten)
+        if is_stream(X):
+            result = fit_stream(X, request, reading)
+        else:
+            result = _fit_table(_open(X, feature_axis), request, reading, solve)
+    return _model(result, request, whiten)
 
 
-def _solve_source(source: Source, request: Request, missing: Missing, solve: Solve) -> Result:
-    """Call `solve`, through whatever the source needs around it, or skip step 1 if it is done."""
-    with source.engine.scope():
-        if source.summary is not None:  # Step 1 was taken as the data went by.
-            column_name = functools.partial(name_column, source.names)
-            return solve_summary(source.summary, request, column_name)
-        assert source.rows is not None
-        if missing == "mean" or missing == "impute":
-            return solve_with_gaps(source.rows, request, missing, solve)
-        try:
-            return solve(source.rows, request).with_origin(source.rows.table.origin)
-        except BadValue as error:
-            raise with_best_remedy(error, source.rows) from None
-
-
-def _model(result: Result, request: Request, source: Source, whiten: Whiten) -> Model:
-    """Give any warnings, and keep the axes for step 3, which is `Model.transform`."""
-    result = result._replace(
-        ran_on=source.ran_on,
-        passes=source.rows.passes if source.rows else source.passes,
-        error=min(result.error, LARGEST_ERROR),
-        feature_names=source.names,
-        whiten=whiten,
+def _fit_table(table: Table, request: Request, reading: Reading, solve: Solve) -> Result:
+    """Steps 1 and 2, for rows that can be read again."""
+    check_width(table, None, "")
+    request.check_shape(None, table.width)
+    table.names = reading.names_for(table.width, table.names)
+    request, unread = request.for_columns(table.names), table.before_reading()
+    work = table.n_rows * table.width * unread.density * min(table.n_rows, table.width)
+    engine = for_fitting(choose_engine(reading.device, table.home, work))
+    with engine.scope():
+        rows = Rows(table, engine, reading.sample_weight, reading.progress)
+        _check_rows(rows, request)
+        if unread is not table or reading.missing != "raise":
+            # What can't be done is refused before anything is read.
+            refuse_if_too_large(rows.with_table(unread), request)
+        if reading.missing == "drop":
+            drop_missing(rows).check(rows.n_samples, _how_to_fill(request, table))
+            _check_rows(rows, request)
+        if reading.missing == "mean" or reading.missing == "impute":
+            result = solve_with_gaps(rows, request, reading.missing, solve)
+        else:
+            rows = with_small_integers(rows) if request.center else rows
+            try:
+                result = solve(rows, request).with_origin(rows.table.origin)
+            except BadValue as error:
+                raise with_best_remedy(error, rows) from None
+    return result._replace(
+        passes=rows.passes,
+        has_int64=rows.table.has_int64,
+        ran_on=(engine.name, engine.device),
+        feature_names=table.names,
     )
-    rereadable = source.rows is not None or source.passes > 1
-    warn_of(result, request.tol, rereadable=rereadable, has_int64=source.has_int64)
+
+
+def _model(result: Result, request: Request, whiten: Whiten) -> Model:
+    """Give any warnings, and keep the axes for step 3, which is `Model.transform`."""
+    result = result._replace(whiten=whiten) if whiten else result
+    warn_of(result, request.tol)
     return model_of(result)
 
 
-def _match_scale(request: Request, scale: Any, names: Names | None) -> Request:
-    """The request, with a scale that has labels put in the order of the columns."""
-    if not names or not isinstance(request.scale, np.ndarray):
-        return request
-    given = own_names(scale) or tuple(range(len(request.scale)))
-    if set(map(str, given)) == set(map(str, names)):
-        return dataclasses.replace(request, scale=request.scale[match_names(given, names)])
-    if given == tuple(range(len(given))):  # The default index names nothing.
-        return request
-    raise ValueError(
-        "The index of scale doesn't hold the names of X's columns. Give it those names, or "
-        "pass scale.to_numpy() to match by position."
-    )
+def _open(X: Any, feature_axis: int | None) -> Table:
+    if type(X).__module__.startswith("gpca.many"):
+        raise TypeError(f"X is a gpca.many.{type(X).__name__}. Pass rows, or use gpca.many.fit.")
+    if isinstance(X, list | tuple) and not X:
+        check_enough_rows(0, 0, some_left_out=False)
+    return stack(X, feature_axis) if is_batches(X) else as_table(X, feature_axis)
+
+
+def _peek_names(X: Any, feature_axis: int | None, given: Any) -> Names | None:
+    if given is not None:
+        return check_feature_names(given)
+    return X._stream.names if isinstance(X, Moments) else peek_names(X, feature_axis)
+
+
+def _check_rows(rows: Rows, request: Request) -> None:
+    check_enough_rows(rows.n_samples, rows.total_weight, some_left_out=rows.table.n_rows > 0)
+    request.check_shape(rows.n_samples, rows.table.width)
+
+
+def _how_to_fill(request: Request, table: Table) -> str:
+    count = request.n_components
+    if isinstance(count, int) and count < min(table.width, table.n_rows - 1):
+        return "To keep them, pass missing='impute', or missing='mean', which is quicker."
+    return f"To keep them, fit {HOW_TO_FILL}."

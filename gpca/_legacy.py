@@ -4,6 +4,7 @@
 """
 
 import importlib
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,15 @@ _INVERSE_BUFFERS = ("inverse_weight", "inverse_bias")
 def alias_moved_modules() -> None:
     for old, new in _MOVED.items():
         sys.modules[old] = importlib.import_module(new)
+
+
+def add_column_errors(stored: Any, rounding: float, trace: float) -> None:
+    """The `many.Moments` of 0.3 kept only which columns vary, beside their float64 products."""
+    if stored.header["kind"] == "many moments" and "rounding" not in stored.header:
+        count, d = math.prod(stored.integers("shape")), stored.field("n_features", int)
+        diagonal = stored.array("scatter", count, d, d).diagonal(axis1=1, axis2=2)
+        stored.arrays["noise"] = rounding * diagonal + trace * stored.array("varies", count, d)
+        stored.header["rounding"] = rounding
 
 
 def estimator_fields(fields: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ Shape: TypeAlias = tuple[int, ...]
 ARRAYS = "components", "explained_variance", "mean", "scale", "column_variances"
 NUMBERS = "total_weight", "whitening_rank", "error", "null_share"
 _ON_HOST = "n_samples", "solver", "passes"
+LARGEST_ERROR = 1e30  # JSON and float32 hold it.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Result(NamedTuple):
     solver: Any
     passes: Any
     epsilon: float  # The relative spacing of the dtype that was fitted. Integers have float64's.
+    has_int64: bool = False  # Whether any value may be an integer that float64 has rounded.
+    is_rereadable: bool = True  # Whether the solvers could go back to the rows.
     stalled: bool = False  # Whether an iteration ran out of products.
     cause: str | None = None  # Of the error, with its remedy, if it isn't the solver's own.
     ran_on: tuple[str, str] = ("numpy", "cpu")  # The backend and the device.

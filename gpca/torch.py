@@ -217,7 +217,7 @@ def sum_across_ranks(moments: AnyMoments, group: Any = None) -> AnyMoments:
         link.send(dist.broadcast, message, group_src=0)
     if message.startswith(_FAILURE):
         raise ValueError(message.removeprefix(_FAILURE).decode())
-    return moments.from_bytes(message, moments._device)
+    return moments.from_bytes(message, moments._stream.device)
 
 
 # An error travels as a message, since a rank that raised would leave the others waiting.

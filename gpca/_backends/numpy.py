@@ -43,6 +43,9 @@ class NumpyEngine(Engine):
     def __init__(self) -> None:
         super().__init__("numpy", "cpu", array_api_compat.numpy, "cpu")
 
+    def __reduce__(self) -> str:
+        return "HOST"
+
     def scope(self) -> AbstractContextManager[Any]:
         return np.errstate(all="ignore")  # Asking first would slow the transform of one row.
 

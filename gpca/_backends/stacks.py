@@ -66,6 +66,13 @@ def with_axis(number: Any) -> Any:
     return number if isinstance(number, int | float) else number[..., None]
 
 
+def either(xp: Any, flags: Any, first: Any, second: Any) -> Any:
+    """`xp.where`, which takes no step on the device if the flag is a plain one."""
+    if isinstance(flags, bool):
+        return first if flags else second
+    return xp.where(flags, first, second)
+
+
 def root(xp: Any, values: Array) -> Array:
     """The square root, with a gradient of 0 at 0."""
     return xp.where(values == 0, 0.0, xp.sqrt(xp.where(values == 0, 1.0, values)))

@@ -5,4 +5,11 @@
 Summaries of different rows merge exactly (`summary.py`), which is all that streams and clusters
 need. The solvers that never form the covariance ask for its diagonal alone. Where the scatter would
 lose the small variances, its triangular factor is formed from the rows themselves (`factor.py`).
+
+Data that is seen a batch at a time takes the same step:
+
+    stream.py       all that is known of the batches so far, which is the state of both `Moments`
+    running.py      their growing summary
+    forgetting.py   how its rows come to count for less
+    given.py        a summary from a covariance that was computed elsewhere
 """

@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gpca._backends import Array, sparse
+import numpy as np
+
+from gpca._backends import Array, HostArray, sparse
 from gpca._backends.slices import Slices, distrust, slices_for
 from gpca._covariance.products import (
     DOUBLE_ROUNDING,
@@ -19,7 +21,6 @@ from gpca._covariance.products import (
     SINGLE_ROUNDING,
     Products,
     TooCoarse,
-    diagonal_of,
     merged,
 )
 from gpca._covariance.shift import Sample, far_part
@@ -116,6 +117,16 @@ def longest_block(width: int) -> int:
     return max(_PRODUCT_ROWS, _BLOCK_NUMBERS // width)
 
 
+def check_finite(scatter: HostArray) -> HostArray:
+    """Batches that are each in range may still overflow once they are added up."""
+    if not np.isfinite(scatter).all():
+        raise ValueError(
+            "These rows are too large: their squares, times the weights, overflow float64. Divide "
+            "the large columns, or the weights, by a constant first."
+        )
+    return scatter
+
+
 def refuse_overflow(rows: Rows) -> None:
     """Name what made the float64 squares of these rows infinite or NaN."""
     refuse_bad_value(rows)
@@ -172,7 +183,7 @@ class _Pass:
         if self._has_whole_numbers and largest < EXACT_BELOW:
             return self._centre(products, shift, extremes, DOUBLE_ROUNDING), bool(missed > 0)
         if self.asked.fine_squares:  # Correct the diagonal, and leave the correlations as they are.
-            rough = diagonal_of(engine, products.matrix)
+            rough = xp.linalg.diagonal(products.matrix)
             factors = xp.sqrt(squares / xp.where(rough > 0, rough, xp.ones_like(rough)))
             products.matrix *= factors[:, None] * factors[None, :]
         summary = self._centre(products, shift, extremes, SINGLE_ROUNDING)

@@ -101,15 +101,10 @@ class Products:
     def rounding_of_slices(self) -> Array:
         """The relative error of the products. It is infinite if the card gave a wrong one."""
         assert self._slices
-        engine, xp = self._engine, self._engine.xp
+        xp = self._engine.xp
         share, _ = self._slices.charges(self.squares, DOUBLE_ROUNDING)
-        is_sound = self._slices.is_sound(diagonal_of(engine, self.matrix), self.squares)
+        is_sound = self._slices.is_sound(xp.linalg.diagonal(self.matrix), self.squares)
         return xp.where(is_sound, share, xp.full_like(share, xp.inf))
-
-
-def diagonal_of(engine: Engine, squares: Array) -> Array:
-    """The diagonal of a matrix. A vector is taken to be one already."""
-    return squares if squares.ndim == 1 else engine.xp.linalg.diagonal(squares)
 
 
 def merged(runs: list[Products]) -> Products:

@@ -77,12 +77,6 @@ def typical_squares(xp: Any, sample: Array) -> Array:
     return xp.where(typical < UNKNOWN, typical, UNKNOWN)
 
 
-def faded_typical(xp: Any, typical: Array, factor: float) -> Array:
-    """Rows that count for less are less evidence that later, larger ones are outliers."""
-    grown = typical / min(1.0, factor)
-    return xp.where(grown < UNKNOWN, grown, UNKNOWN)
-
-
 def far_part(engine: Engine, mean: Array, variance: Array, limit: float) -> Array | None:
     """The mean where its square exceeds `limit` variances, and 0 elsewhere; None if all 0.
 

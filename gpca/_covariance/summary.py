@@ -1,48 +1,45 @@
-"""The mean and scatter of a set of rows, and how two such summaries merge exactly."""
+"""The mean and scatter of a table's rows, or of each table's in a stack, and how they merge."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from gpca._backends import Array, Engine
-from gpca._covariance.products import DOUBLE, DOUBLE_ROUNDING, diagonal_of
-from gpca._inputs.table import SINGLE_EPSILON, finest
+from gpca._backends import Array, Engine, stacks
+from gpca._covariance import factor as factors
+from gpca._covariance.products import DOUBLE, DOUBLE_ROUNDING
+from gpca._inputs.table import finest
 
-# Every column that varies has at least this much noise, even if its squares underflow.
+# Every column that varies has at least this much error, even if its squares underflow.
 TRACE = 1e-300
-LEAST_WEIGHT = 1.001  # Weights scaled to sum to 1 can round to a little more.
-LARGEST_WEIGHT = 1e300  # Leaves float64 room to multiply by it.
 # Of its diagonal, from each merge. They add up as a random walk, and this is four deviations of it.
-MERGE_ROUNDING = 3 * DOUBLE
-_FADED_STEPS = 8  # Roundings of a column's mean. At 4, a fit would call its axis null and warn.
-_FADED_SHARE = 1e-4  # A column that is still within this of its last variance has not faded.
+_MERGE_ROUNDING = 3 * DOUBLE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     """Float64 arrays on the engine's device. They are never changed, so they can be shared."""
 
     engine: Engine
-    n_samples: int
-    total_weight: float
+    # These two are plain numbers, or else arrays with one for each table, (..., 1).
+    n_samples: Any
+    total_weight: Any
     epsilon: float  # The relative rounding of the values themselves.
     # The mean is origin + offset. One float64 would lose the spread of data far from zero.
     origin: Array
     offset: Array
     scatter: Array  # Σ w (x - mean)ᵀ (x - mean), or only its diagonal.
-    rounding: float  # The relative error of the products.
     column_errors: Array  # The scatter's absolute error from each column; 0 where it is constant.
-    extremes: Array | None  # Each column's least and greatest value, as two rows.
-    # Where rows fade, the variance that each column had when it last varied.
-    last_variance: Array | None = None
-    is_coarse: bool = (
-        False  # Whether float32 products formed it, so that its axes must be measured.
-    )
+    rounding: float = DOUBLE_ROUNDING  # The relative error of the products.
+    is_coarse: bool = False  # Whether those were in float32, so that a fit must be measured.
+    extremes: Array | None = None  # Each column's least and greatest value, as two rows.
     # What a stream keeps in place of its rows: F with Fᵀ F = scatter, if the scatter is near
-    # singular, and the least `typical_squares` of any batch.
+    # singular, the least `typical_squares` of any batch, and under forgetting the variance that
+    # each column had when it last varied.
     factor: Array | None = None
     typical: Array | None = None
+    last_variance: Array | None = None
 
     @property
     def is_given(self) -> bool:
@@ -55,68 +52,107 @@ class Summary:
 
     @property
     def diagonal(self) -> Array:
-        return diagonal_of(self.engine, self.scatter)
+        is_diagonal = self.scatter.ndim == self.origin.ndim
+        return self.scatter if is_diagonal else self.engine.xp.linalg.diagonal(self.scatter)
 
-    def has_faded(self) -> Array:
-        """Which columns stopped varying so long ago that only about their rounding is left."""
-        variance = self.diagonal / self.total_weight
-        rounding = (_FADED_STEPS * min(self.epsilon, SINGLE_EPSILON) * self.origin) ** 2
-        last = variance if self.last_variance is None else self.last_variance
-        return (variance < rounding) & (variance < _FADED_SHARE * last)
-
-    def convert(self, engine: Engine, change: Callable[[Array], Array]) -> "Summary":
-        arrays = {name: change(array) for name, array in self.arrays().items()}
-        return dataclasses.replace(self, engine=engine, **arrays)
-
-    def arrays(self) -> dict[str, Array]:
-        return {name: value for name, value in vars(self).items() if getattr(value, "ndim", 0)}
-
-    def on(self, engine: Engine) -> "Summary":
-        if engine == self.engine:
-            return self
-        return self.convert(engine, lambda array: engine.adopt(array, self.engine))
-
-    def reordered(self, order: list[int]) -> "Summary":
-        """The same summary with its columns in another order."""
-        engine, xp = self.engine, self.engine.xp
-        with engine.scope():
-            index = xp.asarray(order, device=engine.place)
-            moved = self.convert(engine, lambda array: xp.take(array, index, axis=-1))
-            return dataclasses.replace(moved, scatter=xp.take(moved.scatter, index, axis=0))
+    def per_weight(self, sums: Array) -> Array:
+        """The sums over the total weight. Those of a table that has no rows stay 0."""
+        return sums / stacks.either(self.engine.xp, self.total_weight > 0, self.total_weight, 1.0)
 
     def between(self, other: "Summary") -> Array:
         """The row whose square the two sets of rows add to their own scatters, once joined."""
-        step = (other.origin - self.origin) + (other.offset - self.offset)
-        light, heavy = sorted([self.total_weight, other.total_weight])
-        return step * (heavy / (heavy + light) * light) ** 0.5
+        _, light, heavy = self._weighed(other)
+        share = heavy / stacks.either(self.engine.xp, heavy > 0, heavy + light, 1.0)
+        return self._step(other) * (share * light) ** 0.5
 
     def __add__(self, other: "Summary") -> "Summary":
-        """Chan, Golub and LeVeque's update, with the mean kept in two parts. It has no factor."""
-        xp, other = self.engine.xp, other.on(self.engine)
-        heavy, light = (self, other) if self.total_weight >= other.total_weight else (other, self)
-        weight = self.total_weight + other.total_weight
-        step = (light.origin - heavy.origin) + (light.offset - heavy.offset)
-        between = heavy.between(light)
-        scatter = between[:, None] * between[None, :]
+        """Chan, Golub and LeVeque's update, with the mean kept in two parts."""
+        engine, xp, other = self.engine, self.engine.xp, other.on(self.engine)
+        between, step = self.between(other), self._step(other)
+        scatter = between[..., :, None] * between[..., None, :]
         scatter += self.scatter
         scatter += other.scatter
-        origin, offset = two_sum(heavy.origin, heavy.offset + step * (light.total_weight / weight))
-        noise = self.column_errors + other.column_errors + 8 * DOUBLE * between**2
-        noise = xp.hypot(noise, MERGE_ROUNDING * diagonal_of(self.engine, scatter))
+        errors = self.column_errors + other.column_errors + 8 * DOUBLE * between**2
+        errors = xp.hypot(errors, _MERGE_ROUNDING * xp.linalg.diagonal(scatter))
+
+        # The mean is moved from the heavier side, since the other may be far off or have no rows.
+        is_heavier, light, heavy = self._weighed(other)
+        either = functools.partial(stacks.either, xp)
+        share = either(is_heavier, light, -light) / either(heavy > 0, heavy + light, 1.0)
+        offset = either(is_heavier, self.offset, other.offset) + step * share
+        origin, offset = two_sum(either(is_heavier, self.origin, other.origin), offset)
+
+        factor = None
+        if self.factor is not None and other.factor is not None:
+            factor = factors.merged(engine, between[..., None, :], self.factor, other.factor)
         typicals = [part.typical for part in (self, other) if part.typical is not None]
         return Summary(
-            engine=self.engine,
+            engine=engine,
             n_samples=self.n_samples + other.n_samples,
-            total_weight=weight,
+            total_weight=heavy + light,
             epsilon=finest(self.epsilon, other.epsilon),
             origin=origin,
             offset=offset,
             scatter=scatter,
+            column_errors=xp.where(either(light > 0, step, 0.0) != 0, errors + TRACE, errors),
             rounding=max(self.rounding, other.rounding),
-            column_errors=xp.where(step != 0, noise + TRACE, noise),
-            extremes=widest(self.engine, [self.extremes, other.extremes]),
+            extremes=widest(engine, [self.extremes, other.extremes]),
+            factor=factor,
             typical=functools.reduce(xp.minimum, typicals) if typicals else None,
         )
+
+    def _step(self, other: "Summary") -> Array:
+        return (other.origin - self.origin) + (other.offset - self.offset)
+
+    def _weighed(self, other: "Summary") -> tuple[Any, Any, Any]:
+        """Whether this is the heavier of the two, and the lesser and the greater weight."""
+        xp, mine, theirs = self.engine.xp, self.total_weight, other.total_weight
+        is_heavier = mine >= theirs
+        light = stacks.either(xp, is_heavier, theirs, mine)
+        return is_heavier, light, stacks.either(xp, is_heavier, mine, theirs)
+
+    # The same rows in another form
+
+    def from_mean(self) -> "Summary":
+        """With the rounded mean as its origin, which may have been one of the rows."""
+        origin, offset = two_sum(self.origin, self.offset)
+        return dataclasses.replace(self, origin=origin, offset=offset)
+
+    def with_factor(self) -> "Summary":
+        """With a factor, unless the scatter has already lost what that would have kept."""
+        if self.factor is not None:
+            return self
+        factor = factors.of_scatter(self.engine, self.scatter, self.column_errors)
+        return dataclasses.replace(self, factor=factor)
+
+    def on(self, engine: Engine) -> "Summary":
+        if engine == self.engine:
+            return self
+        return self.convert(lambda array: engine.adopt(array, self.engine), engine=engine)
+
+    def reordered(self, order: list[int]) -> "Summary":
+        """The summary of one table, with its columns in another order."""
+        xp, index = self.engine.xp, self.engine.xp.asarray(order, device=self.engine.place)
+        moved = self.convert(lambda array: xp.take(array, index, axis=-1))
+        return dataclasses.replace(moved, scatter=xp.take(moved.scatter, index, axis=0))
+
+    def part(self, members: slice | int, **changes: Any) -> "Summary":
+        return self.convert(lambda array: array[members, ...], **changes)
+
+    def convert(self, change: Callable[[Array], Array], **changes: Any) -> "Summary":
+        arrays = {name: change(array) for name, array in self.arrays().items()}
+        return dataclasses.replace(self, **arrays | changes)
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: value for name, value in vars(self).items() if getattr(value, "ndim", 0)}
+
+
+def joined(parts: list[Summary]) -> Summary:
+    """One stack of the members of several."""
+    first, xp = parts[0], parts[0].engine.xp
+    names = first.arrays() if len(parts) > 1 else ()
+    arrays = {name: xp.concat([getattr(part, name) for part in parts]) for name in names}
+    return dataclasses.replace(first, **arrays)
 
 
 def two_sum(first: Array, second: Array) -> tuple[Array, Array]:

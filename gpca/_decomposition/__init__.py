@@ -24,7 +24,7 @@ search within its basis.
 from gpca._decomposition.finish import Solve
 from gpca._decomposition.loop import solve, solve_summary
 from gpca._decomposition.plan import SOLVERS, refuse_if_too_large
-from gpca._decomposition.problem import Request
+from gpca._decomposition.request import Request
 
 __all__ = [
     "SOLVERS",

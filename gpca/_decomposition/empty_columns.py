@@ -9,7 +9,7 @@ import numpy as np
 
 from gpca._backends import HostArray
 from gpca._decomposition.finish import Solve
-from gpca._decomposition.problem import Request
+from gpca._decomposition.request import Request
 from gpca._inputs import Rows, SparseTable
 from gpca._result import Result
 

@@ -8,12 +8,11 @@ import numpy as np
 from gpca._backends import HOST, Array
 from gpca._decomposition import rules
 from gpca._decomposition.estimate import Judged, whitening_rank
-from gpca._decomposition.problem import Problem, Request
+from gpca._decomposition.problem import Problem
+from gpca._decomposition.request import Request
 from gpca._inputs import Rows, spans
 from gpca._inputs.table import DOUBLE_EPSILON
-from gpca._result import Result
-
-LARGEST_ERROR = 1e30  # JSON and float32 hold it.
+from gpca._result import LARGEST_ERROR, Result
 
 Solve: TypeAlias = Callable[[Rows, Request], Result]  # Steps 1 and 2, for leaves that wrap them.
 

@@ -23,11 +23,12 @@ from gpca._decomposition.attempt import GivesWay
 from gpca._decomposition.covariance import decompose_summary
 from gpca._decomposition.empty_columns import solve_without_empty_columns
 from gpca._decomposition.estimate import Judged, better
-from gpca._decomposition.finish import LARGEST_ERROR, finish
+from gpca._decomposition.finish import finish
 from gpca._decomposition.plan import SOLVERS, plan
-from gpca._decomposition.problem import Problem, Request
+from gpca._decomposition.problem import Problem
+from gpca._decomposition.request import Request
 from gpca._inputs import Rows
-from gpca._result import Result
+from gpca._result import LARGEST_ERROR, Result
 
 _TINY_MATRIX, _SMALL_MATRIX = 25, 400  # BLAS starts no threads for the first, and gains a fifth.
 

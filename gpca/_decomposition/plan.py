@@ -16,7 +16,8 @@ from gpca._decomposition import covariance, gram, krylov, low_rank, pilot
 from gpca._decomposition.attempt import Attempt, Shape
 from gpca._decomposition.count import Count
 from gpca._decomposition.estimate import Judged
-from gpca._decomposition.problem import Problem, Request
+from gpca._decomposition.problem import Problem
+from gpca._decomposition.request import Request
 from gpca._inputs import READ_LIMIT, Rows
 
 

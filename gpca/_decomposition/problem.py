@@ -1,43 +1,22 @@
 """What was asked for, and what a summary says of the centred and scaled columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import HostArray
+from gpca._covariance.forgetting import is_stuck
 from gpca._covariance.products import DOUBLE, SINGLE, TooCoarse
 from gpca._covariance.summary import TRACE, Summary
 from gpca._decomposition import rules
-from gpca._decomposition.count import Count
+from gpca._decomposition.request import Request
 
 # These leave float64 room for the errors of a variance, and for sums of variances.
 _SMALLEST_VARIANCE, _LARGEST_VARIANCE = 1e-280, 1e300
 _VANISHING = 1e-165  # The square of a smaller number is 0 in float64.
 _SINGLE_RANGE = 1e24  # Squares within this factor of 1 leave float32 room in the same way.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """The arguments of `fit` that define the answer, once checked."""
-
-    n_components: Count
-    center: bool
-    scale: str | HostArray | None
-    solver: str
-    tol: float
-    seed: int
-    exact_axes: bool = False  # Whether the axes must be as close as float64 allows, not just √tol.
-
-    @property
-    def needs_extremes(self) -> bool:
-        return isinstance(self.scale, str) and self.scale == "minmax"
-
-    @property
-    def standardises(self) -> bool:
-        return isinstance(self.scale, str) and not self.needs_extremes
 
 
 class Problem:
@@ -72,7 +51,7 @@ class Problem:
         self.variance, varies = squares / self.divisor, column_errors > 0  # As given, not scaled.
         if request.standardises and summary.last_variance is not None:
             # Standardising would blow up the last trace of a stuck column to a variance of 1.
-            varies &= ~self.engine.to_host(summary.has_faded())
+            varies &= ~self.engine.to_host(is_stuck(summary))
             self.variance, column_errors = self.variance * varies, column_errors * varies
         self._column_name, mean = column_name, self.origin + self.offset
 

@@ -9,7 +9,6 @@ See Josse and Husson, "Handling missing values in exploratory multivariate data 
 """
 
 import dataclasses
-import math
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from gpca._gaps.means import Means
 from gpca._gaps.overlap import may_be_merged, too_little_overlap
 from gpca._gaps.table import fit_filled
 from gpca._inputs import Rows
-from gpca._result import Result
+from gpca._result import LARGEST_ERROR, Result
 
 _FINEST_TOL = 1e-12  # A round is never asked for more than float64 can usually give.
 _ROUNDING = 1e-15  # Of a round's result, for columns that aren't far from zero.
@@ -73,10 +72,10 @@ def iterate(
     limit = find_limit(one_round, start, tol=request.tol, rounding=space.rounding)
     last: Result = limit.result
     if cause := too_little_overlap(rows, means, len(last.components)):
-        return last._replace(error=math.inf, cause=cause)
+        return last._replace(error=LARGEST_ERROR, cause=cause)
     error = limit.error + limit.amplification * _excess_shrinkage(last)
     cause = _CAUSES[limit.outcome] if error > last.error else None
-    return last._replace(error=last.error + error, cause=cause)
+    return last._replace(error=min(last.error + error, LARGEST_ERROR), cause=cause)
 
 
 def _may_linger(fitted: Result) -> bool:

@@ -15,6 +15,8 @@ from gpca._warnings import DataWarning
 
 Shape = tuple[int, ...]
 
+LEAST_WEIGHT = 1.001  # Weights scaled to sum to 1 can round to a little more.
+LARGEST_WEIGHT = 1e300  # Leaves float64 room to multiply by it.
 _MOST_EXCESS = 2  # Whole numbers sum to 2 at least, so real counts never pass this.
 
 
@@ -33,6 +35,20 @@ def check_weights(sample_weight: Any, table: Table) -> NDArray[Any]:
         )
     mask = weights > 0
     return mask if np.array_equal(mask, weights) else weights.astype(np.float64, copy=False)
+
+
+def check_enough_rows(n_samples: int, total_weight: float, *, some_left_out: bool) -> None:
+    if not n_samples:
+        cause = " left: each has weight 0 or a missing value" if some_left_out else ""
+        raise ValueError(f"X has no rows{cause}. Pass at least 2 rows that take part.")
+    if n_samples == 1 and total_weight <= 1:
+        raise ValueError("There is only one row to use, which has no variance. Pass at least 2.")
+    if not LEAST_WEIGHT < total_weight < LARGEST_WEIGHT:
+        raise ValueError(
+            f"The total weight is {total_weight:g}. Weights are frequencies, and the divisor is "
+            "their total - 1, so it must be well above 1, and finite. Scale them to sum to the "
+            "number of rows."
+        )
 
 
 def warning_of_shares(n_samples: int, total_weight: float) -> DataWarning:

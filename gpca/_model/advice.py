@@ -32,9 +32,7 @@ _BEYOND_SINGLE = (
 )
 
 
-def warn_of(
-    result: Result, tol: float, layout: Layout | None = None, *, rereadable: bool, has_int64: bool
-) -> None:
+def warn_of(result: Result, tol: float, layout: Layout | None = None) -> None:
     """Give every warning that a new fit deserves."""
     found = _Findings(result, layout)
     numbers = found.numbers
@@ -44,10 +42,10 @@ def warn_of(
             are_shares(numbers.n_samples, numbers.total_weight),
             lambda one: warning_of_shares(one.n_samples, one.total_weight),
         )
-    is_rounded = has_int64 and found.test(lambda some: _is_rounded(some, tol), *ARRAYS[2:])
+    is_rounded = result.has_int64 and found.test(lambda some: _is_rounded(some, tol), *ARRAYS[2:])
     found.warn(is_rounded, lambda one: _rounded_integers(one, tol))
     found.warn((numbers.null_share > max(tol, _REAL_SHARE)) > is_rounded, _coarse_dtype)
-    found.warn(numbers.error > tol, lambda one: _inexact(one, tol, rereadable, bool(layout)))
+    found.warn(numbers.error > tol, lambda one: _inexact(one, tol, bool(layout)))
     if layout and layout.is_single:
         is_beyond = found.test(_is_beyond_single, "explained_variance")
         found.warn(is_beyond, lambda _: AccuracyWarning(*_BEYOND_SINGLE))
@@ -102,7 +100,7 @@ class _Findings:
         warn(type(warning)(f"In {who}: {warning.finding}", warning.remedy))
 
 
-def _inexact(result: Result, tol: float, rereadable: bool, is_member: bool) -> Advised:
+def _inexact(result: Result, tol: float, is_member: bool) -> Advised:
     settings: dict[str, object] = {}
     if result.cause:
         cause, remedy = result.cause, ""
@@ -113,7 +111,7 @@ def _inexact(result: Result, tol: float, rereadable: bool, is_member: bool) -> A
             "larger tol."
         )
         settings = {"n_components": SMALLER, "tol": LARGER}
-    elif rereadable:
+    elif result.is_rereadable:
         cause = "float64 can't resolve them any better"
         remedy = "Pass fewer components, scale='standard' or a larger tol."
         settings = {"n_components": SMALLER, "scale": "standard", "tol": LARGER}

@@ -30,8 +30,8 @@ from gpca._inputs import (
     is_array_like,
     is_batches,
     is_dask,
+    partitions,
 )
-from gpca._streaming import partitions
 
 _LEAST_ROWS = 512
 

@@ -2,6 +2,7 @@
 
 archive.py     the container, and the checks for damage
 results.py     the schema of `Model` and `Models`
+    summaries.py   the schema of both `Moments`
 """
 
 from gpca._storage.archive import File, Saved, Stored, as_file, check_target, read, replacing, write

@@ -14,9 +14,9 @@ from gpca._inputs import (
     check_width,
     is_batches,
     is_dask,
+    partitions,
     spans,
 )
-from gpca._streaming import partitions
 
 _BLOCK_SIZE = 2**21  # Numbers in a block: 16 MiB, in which a call's own cost is lost.
 

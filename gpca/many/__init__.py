@@ -12,15 +12,14 @@ its device. `Moments` summarises stacks that arrive in batches.
 #     _piece.py      step 2 for one piece, where only the doubtful members get a second look
 #     _gradient.py   `differentiable=True`
 #     _models.py     `Models`. `_maps.py` has their step 3.
-#     _moments.py    `Moments`. `_contents.py` has what they store, and `_sums.py` the merging.
+#     _moments.py    `Moments`
 
 from gpca import _storage
 from gpca._backends import Device
-from gpca._storage import results
-from gpca.many import _contents
+from gpca._storage import results, summaries
 from gpca.many._fit import fit
 from gpca.many._models import Models, models_of
-from gpca.many._moments import Moments, moments_of
+from gpca.many._moments import Moments
 
 __all__ = ["Models", "Moments", "fit", "load"]
 
@@ -32,7 +31,7 @@ def load(file: _storage.File, device: Device = None) -> Models | Moments:
         file: A path or a binary file.
         device: For `Moments`, where the sums are kept. `Models` open with NumPy arrays.
     """
-    stored = _storage.read(file, results.MODELS, _contents.KIND)
+    stored = _storage.read(file, results.MODELS, summaries.STACK)
     if stored.header["kind"] == results.MODELS:
         return models_of(*results.read_stack(stored))
-    return moments_of(stored, Moments, device)
+    return Moments._of(stored, device)

@@ -10,14 +10,15 @@ import numpy as np
 from gpca import _decomposition, _direct
 from gpca._backends import HOST, Device, Engine, device_name, guarded, stacks
 from gpca._backends.tracing import untraced_function
-from gpca._decomposition import Request
-from gpca._decomposition.count import check_count_fits
+from gpca._covariance import factor as factors
+from gpca._covariance.forgetting import is_stuck
+from gpca._covariance.summary import Summary
+from gpca._decomposition import Request, rules
 from gpca._inputs import Rows, name_column, with_small_integers
 from gpca._inputs.arguments import check_flag, check_scale, check_tol, check_whiten
 from gpca._model.advice import warn_of
 from gpca._result import Layout, Result, Shape, Whiten
 from gpca._short import LONGEST_SIDE, scale_for
-from gpca.many import _sums
 from gpca.many._members import Members, check_per_axis, in_pieces, working_engine
 from gpca.many._models import Models, check_shared_count, models_of
 from gpca.many._moments import Moments
@@ -90,7 +91,6 @@ def fit(
     if isinstance(X, Moments):
         _check_not_too_late(X, request, axes, sample_weight)
         result, layout = _fit_moments(X, request, device)
-        rereadable, has_int64 = False, bool(X._contents and X._contents.has_int64)
     else:
         members = Members(X, axes, sample_weight)
         # An axis turns toward every other, so its derivative needs them all.
@@ -99,10 +99,9 @@ def fit(
             from gpca.many._gradient import with_graph
 
             result = with_graph(result, members, request, sample_weight)
-        rereadable, has_int64 = True, members.has_rounded_integers
     result = result._replace(whiten=whiten)
     with HOST.scope():
-        warn_of(result, request.tol, layout, rereadable=rereadable, has_int64=has_int64)
+        warn_of(result, request.tol, layout)
     return models_of(result, layout)
 
 
@@ -138,7 +137,12 @@ def _fit_rows(
     with engine.scope():
         k = min(n, d) if all_axes else k
         result = blank(
-            engine, request, members.counts(), k, d, solver=solver, epsilon=table.epsilon
+            engine,
+            request,
+            members.counts(),
+            (members.count, k, d),
+            solver=solver,
+            epsilon=table.epsilon,
         )
         is_finite = xp.zeros(members.count, dtype=xp.bool, device=engine.place)
         if len(members.row_spans(engine)) == 1 and min(n, d) <= _longest_side(engine):
@@ -149,41 +153,84 @@ def _fit_rows(
         for member in np.flatnonzero(suspects):
             members.refuse_bad_value(int(member))
         fill_the_rest(result, engine, request, members.shape, solve, members.refuse_bad_value)
+    result = result._replace(has_int64=members.has_rounded_integers)
     return _at_home(
         result, engine, members.home, members.shape, members.per_axis, table.is_narrow_float
     )
 
 
 def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Result, Layout]:
-    if not (contents := moments._contents):
-        raise ValueError("These Moments have no rows yet. Call update with a batch first.")
-    n_samples, d, epsilon = contents.n_samples, contents.width, contents.epsilon
-    k = _count_for(request, int(n_samples.max()) or d, d)
-    device = moments._device if device is None else device
-    engine = working_engine(device, contents.engine, work=10 * len(n_samples) * d**3)
-    xp, sums = stacks.namespace_of(engine), contents.sums.moved(contents.engine, engine)
+    stream = moments._stream
+    summary, running, count = (
+        moments._with(stream)._filled(),
+        stream.running,
+        math.prod(stream.shape),
+    )
+    d, epsilon = summary.origin.shape[-1], summary.epsilon
+    k = _count_for(request, int(np.max(running.n_samples)) or d, d)
+    device = stream.device if device is None else device
+    engine = working_engine(device, summary.engine, work=10 * count * d**3)
 
     def take(piece: slice) -> None:
-        counts = engine.from_host(n_samples[piece, None])
-        scale = scale_for(engine, request, None, None)
-        covariance = _sums.covariance(
-            xp, sums.part(piece), counts, center=request.center, scale=scale, epsilon=epsilon
-        )
-        fill_piece(result, piece, engine, covariance, request.tol)
+        fill_piece(result, piece, engine, _covariance(summary.part(piece), request), request.tol)
 
     def solve(member: int, request: Request) -> Result:
-        summary = _sums.summary_of(engine, sums, member, int(n_samples[member]), epsilon)
-        column_name = functools.partial(name_column, None)
-        return _decomposition.solve_summary(summary, request, column_name)
+        weight = float(np.full(count, running.total_weight)[member])
+        one = summary.part(member, n_samples=int(result.n_samples[member]), total_weight=weight)
+        return _decomposition.solve_summary(one, request, functools.partial(name_column, None))
 
     with engine.scope():
-        counts = n_samples, contents.total_weight
-        result = blank(engine, request, counts, k, d, solver="covariance", epsilon=epsilon)
+        summary, counts = summary.on(engine), (running.n_samples, running.total_weight)
+        result = blank(engine, request, counts, (count, k, d), solver="covariance", epsilon=epsilon)
         if d <= _longest_side(engine):
-            in_pieces(engine, len(n_samples), d * d, take, engine)
-        fill_the_rest(result, engine, request, contents.shape, solve)
-    per_axis = moments._per_axis or tuple(range(len(contents.shape)))
-    return _at_home(result, engine, contents.home, contents.shape, per_axis, contents.is_single)
+            in_pieces(engine, count, d * d, take, engine)
+        fill_the_rest(result, engine, request, stream.shape, solve)
+    result = result._replace(has_int64=stream.has_int64, is_rereadable=False)
+    per_axis = stream.per_axis or tuple(range(len(stream.shape)))
+    return _at_home(result, engine, stream.home, stream.shape, per_axis, stream.is_single)
+
+
+def _covariance(summary: Summary, request: Request) -> _direct.Covariance:
+    """What `_direct.covariance` gives, for rows that are gone."""
+    xp, mean, divisor = stacks.namespace_of(summary.engine), summary.mean, summary.total_weight - 1
+    scale, varies = scale_for(summary.engine, request, None, None), summary.column_errors > 0
+    if request.standardises:
+        varies &= ~is_stuck(summary)
+    kept = xp.astype(varies, xp.float64)
+    columns = rules.describe_columns(
+        xp,
+        mean,
+        summary.diagonal / divisor * kept,
+        varies,
+        summary.total_weight,
+        summary.n_samples,
+        center=request.center,
+        scale=scale,
+        epsilon=summary.epsilon,
+        has_rows=summary.factor is not None,
+    )
+    scatter = summary.scatter * kept[:, None, :] * kept[:, :, None]
+    rows = None if summary.factor is None else summary.factor * kept[:, None, :]
+    if not request.center:
+        lift = (summary.total_weight**0.5 * mean)[:, None, :]
+        scatter, rows = (
+            scatter + lift.mT * lift,
+            None if rows is None else xp.concat([lift, rows], axis=1),
+        )
+    units, width = 1 / (columns.scale * divisor**0.5), mean.shape[-1]
+    shares = xp.where(summary.diagonal > 0, summary.column_errors / summary.diagonal, 0.0)
+    share = xp.max(shares * kept, axis=-1, keepdims=True)
+    return _direct.Covariance(
+        matrix=scatter * units[:, None, :] * units[:, :, None],
+        rows=rows,
+        offset=xp.zeros_like(mean),
+        given=xp.full_like(mean, 1e300) if summary.typical is None else summary.typical,
+        columns=columns,
+        is_wide=False,
+        rounding=_direct.rounding_of(width, terms=2**14) + share * width**0.5,
+        stored_rounding=share if rows is None else factors.RESOLVED,
+        is_in_range=_direct.is_in_range(xp, columns, is_scaled=scale is not None),
+    )
 
 
 def _at_home(
@@ -210,11 +257,7 @@ def _ran_on(engine: Engine, home: Engine) -> tuple[str, str]:
 
 def _count_for(request: Request, n: int, d: int) -> int:
     """The number of components, once the request is seen to suit the shape."""
-    check_count_fits(request.n_components, n, d)
-    if isinstance(scale := request.scale, np.ndarray) and len(scale) != d:
-        raise ValueError(
-            f"scale has {len(scale)} numbers, but X has {d} columns. Pass one for each."
-        )
+    request.check_shape(n, d)
     return int(request.n_components or min(n, d))
 
 
@@ -229,7 +272,7 @@ def _check_tensor(X: Any) -> None:
 def _check_not_too_late(
     moments: Moments, request: Request, per_axis: Shape | None, sample_weight: Any
 ) -> None:
-    if per_axis not in (None, moments._per_axis):
+    if per_axis not in (None, moments._stream.per_axis):
         raise ValueError("per_axis comes too late for Moments. Pass it to gpca.many.Moments.")
     if sample_weight is not None:
         raise ValueError("sample_weight comes too late for Moments. Pass it to Moments.update.")

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import HOST, Array, Device, Engine, choose_engine, engine_of, sparse
-from gpca._covariance.summary import LARGEST_WEIGHT
 from gpca._inputs import (
     ArrayTable,
     Table,
@@ -22,6 +21,7 @@ from gpca._inputs import (
     is_frame,
     spans,
 )
+from gpca._inputs.weights import LARGEST_WEIGHT
 from gpca._moments import Moments
 from gpca._result import Shape, name_member
 from gpca._short import MOST_NUMBERS
@@ -106,10 +106,10 @@ class Members:
     def name(self, member: int) -> str:
         return name_member(self.shape, member)
 
-    def counts(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Each member's number of rows that take part, and their total weight."""
+    def counts(self) -> tuple[Any, Any]:
+        """Each member's number of rows that take part, and their total weight, or that of all."""
         if self._weights is None:
-            return np.full(self.count, self.n_rows), np.full(self.count, float(self.n_rows))
+            return self.n_rows, float(self.n_rows)
         axes = tuple(range(len(self.shape), self._weights.ndim))
         totals = np.reshape(self._weights.sum(axes, np.float64), -1)
         if self._weights.dtype == np.bool_:

@@ -1,24 +1,32 @@
 """`gpca.many.Moments`: the public, mutable summary of a stack that arrives in batches."""
 
-import copy
 import dataclasses
+import functools
 import math
-import numbers
-import threading
+import operator
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca import _storage
-from gpca._backends import Device, guarded, usable_device
+from gpca import _direct
+from gpca._backends import Device, Engine, guarded, stacks, usable_device
+from gpca._backends.room import check_room
 from gpca._backends.tracing import untraced
-from gpca._covariance.summary import LARGEST_WEIGHT
-from gpca.many._contents import KIND, Contents, added, check_same_members, read, with_batch, write
+from gpca._covariance import factor as factors
+from gpca._covariance.one_pass import check_finite
+from gpca._covariance.products import DOUBLE_ROUNDING
+from gpca._covariance.running import Merge
+from gpca._covariance.shift import some_rows, typical_squares
+from gpca._covariance.stream import Stream
+from gpca._covariance.summary import TRACE, Summary, joined
+from gpca._moments import MomentsBase
+from gpca._storage import summaries
+from gpca._warnings import located
 from gpca.many._members import Members, check_per_axis, working_engine
 
 
-class Moments(_storage.Saved):
+class Moments(MomentsBase):
     """An exact, mergeable summary of each member's rows: their mean and covariance, in float64.
 
     `a + b` summarises the rows of both, and `moments * factor` makes the rows so far count for
@@ -38,15 +46,12 @@ class Moments(_storage.Saved):
                [50.]])
     """
 
-    __array_ufunc__ = None  # A NumPy number on the left of * or + then leaves the work to us.
+    _KIND = summaries.STACK
 
     def __init__(
         self, per_axis: int | tuple[int, ...] | None = None, device: Device = None
     ) -> None:
-        self._per_axis = check_per_axis(per_axis)
-        self._device = usable_device(device)
-        self._contents: Contents | None = None
-        self._lock = threading.Lock()  # Held to replace the contents. Reading them needs no lock.
+        super().__init__(Stream(per_axis=check_per_axis(per_axis), device=usable_device(device)))
 
     @untraced
     @guarded
@@ -55,101 +60,92 @@ class Moments(_storage.Saved):
 
         The arguments mean what they do in `fit`. `torch.compile` does not trace this method.
         """
-        members = Members(X, self._per_axis, sample_weight)
+        members = Members(X, self._stream.per_axis, sample_weight)
         if len(members.given_shape) < 2:
             raise ValueError(f"X has shape {members.given_shape}. For one row, pass X[None].")
         with self._lock:
-            if before := self._contents:
-                check_same_members(before, members.shape, members.width, "The batch has")
+            self._stream.check_same_shape(members.shape, members.width, "The batch has")
             if members.n_rows and members.count:
-                engine = working_engine(self._device, members.home)
-                # The sums stay on a GPU once they are there.
-                engine = before.engine if before and before.engine.on_gpu else engine
-                with engine.scope():
-                    self._contents = with_batch(before, members, engine)
+                self._stream = _with_batch(self._stream, members)
         return self
 
     @property
     def n_samples(self) -> NDArray[np.int64]:
         """How many rows of each member took part, as a NumPy array. It is 0 before any batch."""
-        contents = self._contents
-        return np.array(contents.n_samples.reshape(contents.shape) if contents else 0)
-
-    @untraced
-    @guarded
-    def __add__(self, other: "Moments") -> "Moments":
-        """The summary of both sets of rows, on this one's device. Neither is changed."""
-        if not isinstance(other, Moments):
-            return NotImplemented
-        mine, theirs = self._contents, other._contents
-        if mine is None or theirs is None:
-            total = self._with(mine or theirs)
-            if mine is None and (theirs or self._per_axis is None):  # The axes go with the rows.
-                total._per_axis = other._per_axis
-            return total
-        check_same_members(mine, theirs.shape, theirs.width, "The other Moments have")
-        return self._with(added(mine, theirs))
-
-    def __radd__(self, other: int) -> "Moments":
-        """Lets `sum` start from 0."""
-        return copy.copy(self) if isinstance(other, int) and other == 0 else NotImplemented
-
-    @untraced
-    @guarded
-    def __mul__(self, factor: float) -> "Moments":
-        """New `Moments` in which every row's weight is multiplied by a finite factor above 0.
-
-        `moments = (moments * 0.99).update(batch)` is an exponentially weighted summary.
-        """
-        if isinstance(factor, bool) or not isinstance(factor, numbers.Real):
-            raise TypeError(
-                f"Moments can be multiplied by a number, not by a {type(factor).__name__}. For a "
-                "tensor or an array of one number, pass float(factor)."
-            )
-        contents, factor = self._contents, float(factor)
-        largest = float(contents.total_weight.max()) if contents else 1.0
-        if not (0 < factor < math.inf and factor * largest < LARGEST_WEIGHT):
-            raise ValueError(
-                f"The factor is {factor}. Pass a number above 0 that keeps the total weight below "
-                f"{LARGEST_WEIGHT:g}; to forget every row, start new Moments."
-            )
-        if contents is None:
-            return copy.copy(self)
-        with contents.engine.scope():
-            sums, weight = (
-                contents.sums.faded(contents.engine.xp, factor),
-                contents.total_weight * factor,
-            )
-        return self._with(dataclasses.replace(contents, sums=sums, total_weight=weight))
-
-    __rmul__ = __mul__
-
-    def __copy__(self) -> "Moments":
-        return self._with(self._contents)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Moments":
-        return copy.copy(self)  # The arrays are never changed, and they stay on their device.
+        stream = self._stream
+        return np.full(math.prod(stream.shape), stream.running.n_samples).reshape(stream.shape)
 
     def __repr__(self) -> str:
-        if not (contents := self._contents):
-            return f"Moments(per_axis={self._per_axis}, no rows)"
-        return f"Moments(shape={contents.shape}, n_features={contents.width})"
-
-    @guarded
-    def save(self, file: _storage.File) -> None:
-        """Write to a path or a binary file, for `gpca.many.load`."""
-        write(self._contents, self._per_axis, file)
-
-    @classmethod
-    def from_bytes(cls, data: Any, device: Device = None) -> "Moments":
-        """The reverse of `to_bytes`. The bytes may also be in a uint8 tensor, on any device."""
-        return moments_of(_storage.read(_storage.as_file(data), KIND), cls, device)
-
-    def _with(self, contents: Contents | None) -> "Moments":
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _contents=contents, _lock=threading.Lock())
-        return twin
+        if (stream := self._stream).running.is_empty:
+            return f"Moments(per_axis={stream.per_axis}, no rows)"
+        return f"Moments(shape={stream.shape}, n_features={stream.width})"
 
 
-def moments_of(stored: _storage.Stored, kind: type[Moments], device: Device) -> Moments:
-    return kind(stored.integers("per_axis"), device)._with(read(stored))
+def _with_batch(stream: Stream, members: Members) -> Stream:
+    engine, d = working_engine(stream.device, members.home), members.width
+    if (earlier := stream.running.engine) and earlier.on_gpu:  # The sums stay there.
+        engine = earlier
+    with engine.scope():
+        if stream.running.is_empty:
+            what = f"The covariances of {members.count:,} members with {d:,} columns"
+            remedy = "Pass the rows themselves to gpca.many.fit, or take fewer members at a time"
+            # The old sums, and the new ones in pieces and joined.
+            check_room(what, 24 * members.count * d * d, engine.free_memory, engine.device, remedy)
+        update = functools.partial(_update, members, engine)
+        running = stream.running.with_update(update, engine, members.counts())
+    return dataclasses.replace(
+        stream,
+        running=running,
+        width=d,
+        has_int64=stream.has_int64 or members.has_rounded_integers,
+        shape=members.shape,
+        is_single=stream.is_single and members.table.is_narrow_float,
+        home=members.home,
+    )
+
+
+def _update(members: Members, engine: Engine, merge: Merge, with_factor: bool) -> Summary:
+    """Each piece is merged as soon as it is summarised, while it is in the cache."""
+    xp, parts = engine.xp, dict[int, Summary]()
+
+    def add(piece: slice, row_spans: list[slice]) -> None:
+        each = (_summarise(members, engine, piece, rows, with_factor) for rows in row_spans)
+        parts[piece.start] = merge(functools.reduce(operator.add, each), piece)
+
+    members.spread(engine, add, least=members.width**2)
+    total = joined([parts[start] for start in sorted(parts)])
+    largest = engine.to_host(xp.max(total.diagonal + total.column_errors, axis=-1))
+    for member in map(int, np.flatnonzero(~np.isfinite(largest))):
+        members.refuse_bad_value(member)
+        with located(f"In {members.name(member)}"):
+            check_finite(largest)
+    return total
+
+
+def _summarise(
+    members: Members, engine: Engine, piece: slice, rows: slice, with_factor: bool
+) -> Summary:
+    xp = stacks.namespace_of(engine)
+    X, weights = members.read(engine, piece, rows), members.read_weights(engine, piece, rows)
+    centred, factor = _direct.centre(xp, X, weights), None
+    scatter = centred.rows.mT @ centred.rows
+    squares = xp.linalg.diagonal(scatter)
+    varies = xp.astype(stacks.varies(xp, centred.rows, squares), xp.float64)
+    origin, offset = centred.origin, centred.offset
+    if with_factor:  # From the mean, since the first row may be an outlier that rounds the others.
+        origin = origin + offset
+        shifted = stacks.subtract(xp, X, origin[:, None, :])
+        shifted = shifted if weights is None else xp.where(weights[..., None] > 0, shifted, 0.0)
+        offset, factor = factors.of_block(engine, shifted, weights)
+    return Summary(
+        engine=engine,
+        n_samples=centred.n_samples,
+        total_weight=centred.total_weight,
+        epsilon=members.table.epsilon,
+        origin=origin,
+        offset=offset,
+        scatter=scatter,
+        column_errors=DOUBLE_ROUNDING * squares + TRACE * varies,
+        factor=factor,
+        typical=typical_squares(xp, some_rows(xp, centred.given)),
+    )

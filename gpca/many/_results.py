@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpca._backends import Engine, stacks
-from gpca._covariance.summary import LEAST_WEIGHT
 from gpca._decomposition import Request, rules
 from gpca._direct import Covariance
 from gpca._inputs.table import DOUBLE_EPSILON
+from gpca._inputs.weights import LEAST_WEIGHT
 from gpca._result import ARRAYS, NUMBERS, Result, Shape, name_member
 from gpca._short.second_look import LOOSEST_TOL
 from gpca._warnings import BadValue, located
@@ -22,14 +22,17 @@ def blank(
     engine: Engine,
     request: Request,
     counts: tuple[Any, Any],
-    k: int,
-    d: int,
+    size: tuple[int, int, int],
     *,
     solver: str,
     epsilon: float,
 ) -> Result:
-    """A result that is all NaN, for members with these numbers of rows and total weights."""
-    xp, (n_samples, total_weight), count = engine.xp, counts, len(counts[0])
+    """A result that is all NaN, for members with these numbers of rows and total weights.
+
+    `size` is the shape of its components.
+    """
+    xp, (count, k, d) = engine.xp, size
+    n_samples, total_weight = (np.full(count, each) for each in counts)
     shapes = [(k, d), (k,), (d,), (d,), (d,), *[()] * len(NUMBERS)]
     arrays = (
         xp.full((count, *shape), math.nan, dtype=xp.float64, device=engine.place)

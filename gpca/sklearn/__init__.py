@@ -31,7 +31,7 @@ from gpca._fit import fit as _fit
 from gpca._inputs.arguments import check_choice, check_flag
 from gpca._model import Model, model_of
 from gpca._model.derived import column_variances
-from gpca._moments import Moments, device_of
+from gpca._moments import Moments
 from gpca._projection.whitening import is_thin
 from gpca._warnings import DataWarning, warn
 from gpca.sklearn._density import Density, leftover_by_subtraction, leftover_measured, mean_of
@@ -364,7 +364,7 @@ class IncrementalPCA(_Base):
             )
         X = as_features(X, self, least_rows=0) if earlier else self._afresh(X, least_rows=0)
         moments = copy.copy(earlier.moments) if earlier else self._no_moments(X.shape[1])
-        if device_of(moments) is None and self.device is not None:  # A pickle holds no device.
+        if moments._stream.device is None and self.device is not None:  # A pickle holds no device.
             moments = self._no_moments(X.shape[1]) + moments
         with own_remedy():
             self._result = self._extended(moments, X)

@@ -20,7 +20,8 @@ from gpca._backends import (
 )
 from gpca._covariance.one_pass import FirstPass, summarise
 from gpca._decomposition.operators import AmongColumns
-from gpca._decomposition.problem import Problem, Request
+from gpca._decomposition.problem import Problem
+from gpca._decomposition.request import Request
 from gpca._fit import exact_axes, fit
 from gpca._inputs import Rows, as_table
 from gpca._inputs.arguments import check_choice

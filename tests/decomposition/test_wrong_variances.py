@@ -149,10 +149,9 @@ def test_the_error_of_a_scatter_grows_with_its_merges():
     X = np.random.default_rng(0).standard_normal((2, 20, 2), dtype=np.float32) @ np.float32(
         [[1, 1], [0, 1e-3]]
     )
-    once = often = gpca.many.Moments().update(X)
-    for _ in range(20):
-        often = often + often
-    assert (gpca.many.fit(often).error > 10 * gpca.many.fit(once).error).all()
+    once = gpca.many.Moments().update(X)
+    # The rounding of 10,000 merges, as a random walk, is more than that of one product.
+    assert (gpca.many.fit(sum([once] * 10_000)).error > 1.4 * gpca.many.fit(once).error).all()
 
 
 def test_a_stream_too_wide_for_a_factor_warns_of_its_zeros_and_dask_reads_it_again():
@@ -197,7 +196,7 @@ def with_a_huge_row(size, shape, row, dtype=np.float32):
 def test_one_huge_row_hides_no_variance(size, shape, row, way):
     X = with_a_huge_row(size, shape, row)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The variances of .* beyond the range of float32")
+        warnings.filterwarnings("ignore", ".*The variances are beyond the range of float32")
         assert_right(WITH_ROWS[way](X), X, rank=min(shape[0] - 1, shape[1]))
 
 

@@ -207,6 +207,6 @@ def test_frames_whose_columns_differ_are_not_stacked_by_position():
 def test_the_checks_behind_the_warnings_take_bounded_memory_too(dtype):
     X = np.broadcast_to((10 * np.eye(3, 2000)).astype(dtype), (6000, 3, 2000))
     models = gpca.many.fit(X, 1, whiten=True)
-    options = {"rereadable": True, "has_int64": dtype is np.int64}
-    _, peak = with_peak_memory(lambda: warn_of(models._result, 1e-5, models._layout, **options))
+    result = models._result._replace(has_int64=dtype is np.int64)
+    _, peak = with_peak_memory(lambda: warn_of(result, 1e-5, models._layout))
     assert peak < models._result.mean.nbytes / 2

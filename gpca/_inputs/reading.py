@@ -1,12 +1,43 @@
-"""The names of the columns, and the `feature_names` argument of `fit`."""
+"""The arguments of `fit` that say how to read the data, and what to call its columns."""
 
 import collections
 from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from gpca._inputs import as_table, is_batches, is_dask
+from gpca._backends import Device
+from gpca._inputs.kinds import as_table, is_batches, is_dask
 from gpca._inputs.names import Names, as_names, some_of
-from gpca._moments import Moments, contents_of
+from gpca._inputs.progress import Progress
+
+# How to keep the rows that have gaps. Filling them takes data that can be read again.
+HOW_TO_FILL = "with missing='mean', or with missing='impute' and a small n_components"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    sample_weight: Any
+    missing: Literal["raise", "drop", "mean", "impute"]
+    feature_axis: int | None
+    feature_names: Names | None
+    device: Device
+    progress: Progress
+
+    def names_for(self, width: int, own: Names | None) -> Names | None:
+        """The names of data that has this many columns, and perhaps names of its own."""
+        if (given := self.feature_names) is None:
+            return own
+        if len(given) != width:
+            raise ValueError(
+                f"feature_names has {len(given)} names, but X has {width} columns. Pass one for "
+                "each."
+            )
+        if own and list(map(str, own)) != list(map(str, given)):
+            raise ValueError(
+                "X has column names of its own, and feature_names differs from them. Leave "
+                "feature_names out, and rename or reorder the columns of X."
+            )
+        return given
 
 
 def check_feature_names(given: Any) -> Names:
@@ -34,29 +65,9 @@ def check_feature_names(given: Any) -> Names:
     return names
 
 
-def peek_names(X: Any, feature_axis: int | None, feature_names: Any) -> Names | None:
+def peek_names(X: Any, feature_axis: int | None) -> Names | None:
     """The columns' names, as far as they are known before any row is read."""
-    if feature_names is not None:
-        return check_feature_names(feature_names)
-    if isinstance(X, Moments):
-        return contents_of(X).names
     if is_dask(X):
         return as_names(getattr(X, "columns", ()))
     first = X[0] if isinstance(X, list | tuple) and is_batches(X) else X
     return None if is_batches(first) else as_table(first, feature_axis).names
-
-
-def names_for(width: int, own: Names | None, given: Names | None) -> Names | None:
-    """The names of data that has this many columns, and perhaps names of its own."""
-    if given is None:
-        return own
-    if len(given) != width:
-        raise ValueError(
-            f"feature_names has {len(given)} names, but X has {width} columns. Pass one for each."
-        )
-    if own and list(map(str, own)) != list(map(str, given)):
-        raise ValueError(
-            "X has column names of its own, and feature_names differs from them. Leave "
-            "feature_names out, and rename or reorder the columns of X."
-        )
-    return given

@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 
 from gpca._backends import Array, Engine, engine_of, sparse
-from gpca._inputs import Block, Dropped, Rows, Table, real_dtype, refuse_unreadable
+from gpca._inputs.bad_values import Dropped
+from gpca._inputs.rows import Block, Rows
+from gpca._inputs.table import Table
+from gpca._inputs.values import real_dtype, refuse_unreadable
 
 # The batch is copied and held until the next update. Past 128 MiB of float32, that memory matters
 # more than one further wait does.

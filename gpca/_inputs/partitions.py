@@ -8,17 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpca._backends import Device, device_name, sparse
-from gpca._inputs import (
-    Names,
-    aligned_shape,
-    as_table,
-    check_feature_axis,
-    check_width,
-    holds_vectors,
-    host_numbers,
-    is_dask,
-    is_frame,
-)
+from gpca._inputs.array import check_feature_axis
+from gpca._inputs.frame import is_frame
+from gpca._inputs.kinds import as_table, check_width, is_dask
+from gpca._inputs.names import Names
+from gpca._inputs.values import host_numbers
+from gpca._inputs.vectors import holds_vectors
+from gpca._inputs.weights import aligned_shape
 
 Part = TypeVar("Part")
 

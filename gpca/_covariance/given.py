@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpca._backends import HOST, guarded
+from gpca._backends import HOST
 from gpca._covariance.products import DOUBLE
 from gpca._covariance.summary import TRACE, Summary
 from gpca._inputs import Names, as_table, host_numbers, is_frame
@@ -47,7 +47,6 @@ def _has_names(index: Any, names: Names | None) -> bool:
     return labels != list(range(len(labels))) or set(labels) == set(names or ())
 
 
-@guarded
 def summary_of_covariance(matrix: Any, n_samples: int, mean: Any) -> Summary:
     """The summary of the rows that have this covariance, if any rows can."""
     given = host_numbers(matrix, "The covariance")
@@ -92,5 +91,4 @@ def summary_of_covariance(matrix: Any, n_samples: int, mean: Any) -> Summary:
         scatter=scatter,
         rounding=4 * DOUBLE,
         column_errors=4 * DOUBLE * np.diagonal(scatter),
-        extremes=None,
     )

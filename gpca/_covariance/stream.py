@@ -1,0 +1,128 @@
+"""All that is known of the batches so far: their running summary, and what their columns are.
+
+It is the state of both `Moments`, and what `fit` folds an iterable or a Dask collection into.
+"""
+
+import dataclasses
+from typing import Any
+
+from gpca._backends import HOST, Device, Engine, choose_engine, for_fitting
+from gpca._covariance.running import Running
+from gpca._inputs import (
+    Dropped,
+    Names,
+    Rows,
+    as_batch,
+    check_width,
+    match_names,
+    with_small_integers,
+)
+from gpca._result import Shape
+from gpca._warnings import BadValue
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stream:
+    """It is replaced whole, so a reader never sees half of an update."""
+
+    running: Running = dataclasses.field(default_factory=Running)
+    device: Device = None  # As it was asked for.
+    width: int | None = None
+    names: Names | None = None
+    has_int64: bool = False
+
+    # For a stack
+    per_axis: Shape | None = None
+    shape: Shape = ()
+    is_single: bool = True  # Whether every batch had floats of 32 bits or fewer.
+    home: Engine = HOST  # Where the last batch was, and so where a fit's arrays go.
+
+    # For `fit` to report. They aren't saved.
+    dropped: Dropped = dataclasses.field(default_factory=Dropped)
+    refusal: BadValue | None = None  # Of a NaN, held back until its best remedy is known.
+    ran_on: tuple[str, str] | None = None  # The backend and the device of a Dask worker,
+    fallback: str | None = None  # and why it had no GPU.
+
+    def with_batch(
+        self, batch: Any, sample_weight: Any, feature_axis: int | None, *, drop: bool
+    ) -> "Stream":
+        """With one more batch of a table."""
+        if isinstance(batch, list | tuple) and not batch:
+            return self
+        table = as_batch(batch, feature_axis, self.names)
+        check_width(table, self.width, "the earlier batches have")
+        engine = self._engine_for(table.home)
+        with engine.scope():
+            if self.width is None:
+                engine.check_room_for_covariance(table.width)
+            if table.has_int64 and not self.running.extremes:  # Those are kept in float64.
+                table = with_small_integers(Rows(table, engine, sample_weight)).table
+            running, dropped = self.running.with_batch(table, engine, sample_weight, drop=drop)
+        changes: dict[str, Any] = {"running": running, "dropped": self.dropped + dropped}
+        if running.n_samples > self.running.n_samples:  # With no rows, a batch settles nothing.
+            changes |= {"width": table.width, "names": self.names or table.names}
+            changes["has_int64"] = self.has_int64 or table.has_int64
+        return dataclasses.replace(self, **changes)
+
+    def settled(self) -> "Stream":
+        """With no batch held back."""
+        return dataclasses.replace(self, running=self.running.settled())
+
+    def __add__(self, other: "Stream") -> "Stream":
+        """The rows of both, on this one's device. Both must be settled."""
+        fallen = other if other.fallback and not self.fallback else self
+        total = dataclasses.replace(
+            self,
+            dropped=self.dropped + other.dropped,
+            refusal=self.refusal or other.refusal,
+            ran_on=fallen.ran_on,
+            fallback=fallen.fallback,
+        )
+        if (theirs := other.running.summary) is None:
+            has_axes = self.per_axis is not None or not self.running.is_empty
+            return total if has_axes else dataclasses.replace(total, per_axis=other.per_axis)
+        self.check_same_shape(other.shape, other.width, "The other Moments have")
+        order = None
+        if self.names and other.names and self.names != other.names:
+            order = match_names(other.names, self.names)
+        first = other if self.running.is_empty else self  # The layout goes with the rows.
+        engine = self._engine_for((self.running.summary or theirs).engine)
+        return dataclasses.replace(
+            total,
+            running=self.running.plus(other.running, engine, order),
+            width=other.width,
+            names=self.names or other.names,
+            has_int64=self.has_int64 or other.has_int64,
+            per_axis=first.per_axis,
+            shape=other.shape,
+            is_single=self.is_single and other.is_single,
+            home=first.home,
+        )
+
+    def check_same_shape(self, shape: Shape, width: int | None, who: str) -> None:
+        if self.width is None or (shape, width) == (self.shape, self.width):
+            return
+        if shape or self.shape:
+            raise ValueError(
+                f"{who} members of shape {shape} with {width} features, but these Moments have "
+                f"{self.shape} with {self.width}. Check per_axis: it must name the axes that are "
+                "the same in every batch."
+            )
+        raise ValueError(
+            f"These Moments have {self.width} and {width} columns. Only summaries of the same "
+            "features can be added."
+        )
+
+    def _engine_for(self, home: Engine) -> Engine:
+        return self.running.engine or for_fitting(choose_engine(self.device, home))
+
+    # Dask places and spills results by their size, and sends them to other processes.
+
+    def __sizeof__(self) -> int:
+        return 8 * (self.width or 0) ** 2
+
+    def __getstate__(self) -> dict[str, Any]:
+        running = dataclasses.replace(self.running, engine=None)
+        if summary := self.running.total():
+            running = running.holding(summary.on(HOST))
+        return vars(self) | {"running": running}
