@@ -2,148 +2,156 @@
 
     Z = (X - mean) / scale        C = Zᵀ Z / (n - 1) = Vᵀ diag(λ) V        scores = Z Vᵀ
 
-It is plain array API, so `xp` may be NumPy, CuPy or torch, and X may have any leading dimensions:
-each n × d table in it gets a PCA of its own. `gpca.fit` comes here for a small table, through
-`_short/`, and `gpca.many` for a stack. The packages `_covariance`, `_decomposition` and
-`_projection` take the same steps in blocks, for data that is large or sparse.
-
-Rounding changes C by a small share of its largest eigenvalue, and so changes no eigenvalue by more
-than that (Weyl). That is the bound on each variance's error. Where it is too large,
-`_short/second_look.py` refines the small variances and measures them on the rows. Whatever is still
-unresolved is left to the solvers.
+Here the rows are held whole, in float64. X may be an array of NumPy, CuPy or torch, and each n × d
+table in it gets a PCA of its own: `gpca.fit` comes here for a small table, and `gpca.many` for a
+stack. The solvers form the same `Summary` in blocks, for data that is large or sparse, and end with
+the same `judge` and `finish`. They also take over any table that is left unresolved here.
 """
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from typing import Any
 
-from gpca._backends import Array, stacks
-from gpca._covariance.shift import typical_squares
-from gpca._decomposition import rules
-from gpca._decomposition.rules import Columns
-from gpca._decomposition.spectrum import EIGH_ROUNDING
+from gpca._backends import HOST, Array, Engine, stacks
+from gpca._covariance.products import DOUBLE_ROUNDING
+from gpca._covariance.summary import TRACE, Summary
+from gpca._decomposition import Request, chebyshev
+from gpca._decomposition.finish import finish
+from gpca._decomposition.judge import judge
+from gpca._decomposition.row_axes import among_columns
+from gpca._decomposition.spectrum import Spectrum
+from gpca._decomposition.whole import Whole, WholeOperator
+from gpca._result import ARRAYS, NUMBERS, Result
 
-_RANGE = 1e100  # Variances within this factor of 1 can be multiplied by one another in float64.
+LOOSEST_TOL = 1e-4  # Whatever `tol` is. `orthonormalise` can finish a stack that is this close.
+_MOST_REFINEMENTS = 3  # Each resolves about six powers of ten, and real variances may span over 22.
+_LEAST_TO_SEARCH = 96  # `eigh` of a smaller matrix is as quick as a search for its first axes.
 
 
 # Step 1: the covariance
 
 
-class Centred(NamedTuple):
-    rows: Array  # In float64, less their mean, and times `roots`.
-    roots: Array  # The square roots of the weights, (..., n, 1), or 1.
-    origin: Array  # The mean is origin + offset. One number would lose digits far from zero.
-    offset: Array
-    total_weight: Array  # This and the next are (..., 1), or plain numbers.
-    n_samples: Array
-    given: Array  # The rows as they came, with zeros for those that have no weight.
+def summarise(
+    engine: Engine,
+    X: Array,
+    weights: Array | None,
+    epsilon: float,
+    *,
+    full: bool,
+    extremes: bool = False,
+) -> Whole:
+    """The rows' mean and scatter, or without `full` its diagonal. `epsilon` is that of X's dtype.
 
-
-class Covariance(NamedTuple):
-    matrix: Array  # Zᵀ Z / (n - 1), or for a wide table Z Zᵀ / (n - 1), with the same spectrum.
-    rows: Array | None  # Z, but for the scale. A summary has its factor, or nothing.
-    offset: Array  # Of the mean from the origin. The rows were rounded while they still held it.
-    given: Array  # The rows as they came, to tell outliers by, or a summary's `typical_squares`.
-    columns: Columns
-    is_wide: bool
-    rounding: float  # Of the matrix and its decomposition, as a share of the largest eigenvalue.
-    is_in_range: Array  # Whether the table is finite, and far from the limits of float64.
-    stored_rounding: float = 0.0  # Of a summary: relative to its factor, or else to its diagonal.
-
-
-def centre(xp: Any, X: Array, weights: Array | None) -> Centred:
-    """Measure the rows from one of them first, so that a constant column is exactly zero."""
-    rows, n = stacks.as_numbers(xp, X), X.shape[-2]
-    if weights is not None:
-        return _centre_with_weights(xp, rows, weights)
-    origin = xp.astype(rows[..., 0, :], xp.float64)
-    rows = stacks.subtract(xp, rows, origin[..., None, :])
-    offset = xp.ones(n, dtype=xp.float64, device=rows.device) @ rows / n
-    rows -= offset[..., None, :]
-    return Centred(rows, 1.0, origin, offset, float(n), n, X)
-
-
-def covariance(
-    xp: Any, centred: Centred, *, center: bool, scale: Any, epsilon: float
-) -> Covariance:
-    """Multiply on the shorter side. The options are those of `rules.describe_columns`."""
-    rows, mean, divisor = centred.rows, centred.origin + centred.offset, centred.total_weight - 1
-    n, d = rows.shape[-2:]
-    product = rows.mT @ rows if n >= d and center else None
-    squares = xp.sum(rows * rows, axis=-2) if product is None else xp.linalg.diagonal(product)
-    columns = rules.describe_columns(
-        xp,
-        mean,
-        squares / divisor,
-        stacks.varies(xp, rows, squares),
-        centred.total_weight,
-        centred.n_samples,
-        center=center,
-        scale=scale,
+    The rows are measured from one of them first, so that a constant column is exactly zero.
+    """
+    xp = stacks.namespace_of(engine)
+    n_samples: Any
+    total: Any
+    if weights is None:
+        given, roots, n_samples, total = X, 1.0, X.shape[-2], float(X.shape[-2])
+        rows = stacks.as_numbers(xp, X)
+        origin = xp.astype(rows[..., :1, :], xp.float64)
+        rows = stacks.subtract(xp, rows, origin)
+        offset = xp.ones((1, n_samples), dtype=xp.float64, device=rows.device) @ rows / total
+        rows -= offset
+    else:  # The origin is the heaviest row, since a light one may be far from the mean.
+        n_samples, total = stacks.count(xp, weights > 0), xp.sum(weights, axis=-1, keepdims=True)
+        given = xp.where(weights[..., None] > 0, stacks.as_numbers(xp, X), 0)  # It may be NaN.
+        origin = xp.astype(stacks.row_at(xp, given, xp.argmax(weights, axis=-1)), xp.float64)
+        rows, roots = stacks.subtract(xp, given, origin), stacks.root(xp, weights)[..., None]
+        offset = (weights / xp.where(total > 0, total, 1.0))[..., None, :] @ rows
+        rows = (rows - offset) * roots
+        if X.ndim == 2:
+            n_samples, total = n_samples.item(), total.item()
+    scatter = rows.mT @ rows if full else xp.vecdot(rows, rows, axis=-2)
+    if X.ndim > 2:
+        origin, offset, scatter = (
+            stacks.members_innermost(xp, x) for x in (origin, offset, scatter)
+        )
+    squares = stacks.diagonal(xp, scatter) if full else scatter
+    varies = xp.astype(stacks.varies(xp, rows, squares), xp.float64)
+    summary = Summary(
+        engine=engine,
+        n_samples=n_samples,
+        total_weight=total,
         epsilon=epsilon,
-        has_rows=True,
+        origin=origin[..., 0, :],
+        offset=offset[..., 0, :],
+        scatter=scatter,
+        column_errors=DOUBLE_ROUNDING * squares + TRACE * varies,
+        extremes=stacks.extremes(xp, X, weights) if extremes else None,
     )
-    if product is None:
-        rows = rows if center else rows + centred.roots * mean[..., None, :]
-        scaled = rows if scale is None else rows / columns.scale[..., None, :]
-        product = scaled @ scaled.mT if n < d else scaled.mT @ scaled
-    elif scale is not None:  # Scaling the product is quicker than scaling the rows.
-        product = product / columns.scale[..., None, :] / columns.scale[..., :, None]
-    return Covariance(
-        matrix=product / stacks.with_axis(divisor),
-        rows=rows,
-        offset=centred.offset,
-        given=centred.given,
-        columns=columns,
-        is_wide=n < d,
-        rounding=rounding_of(min(n, d), terms=max(n, d)),
-        is_in_range=is_in_range(xp, columns, is_scaled=scale is not None),
-    )
+    return Whole(summary, rows, given, roots)
 
 
 # Step 2: the eigendecomposition
 
 
-class Spectrum(NamedTuple):
-    values: Array  # Largest first.
-    axes: Array  # As rows, on the shorter side.
-    doubts: Array  # A bound on the error of each value, or one bound for them all.
+def decompose(whole: Whole, request: Request, is_wanted: Any = True) -> Result | None:
+    """The result, or None if no table can be resolved here. Any other that can't has no `error`
+    within `tol`.
+
+    `is_wanted` may leave out some of a stack's members.
+    """
+    if request.tol > LOOSEST_TOL:
+        request = dataclasses.replace(request, tol=LOOSEST_TOL)
+    operator = WholeOperator(whole, request)
+    xp, count = operator.problem.xp, request.n_components
+    is_usable = operator.is_in_range() if is_wanted is True else operator.is_in_range() & is_wanted
+    if not is_usable.ndim:
+        if not is_usable:
+            return None
+        may_search = len(operator.matrix) >= _LEAST_TO_SEARCH and not request.exact_axes
+        if may_search and isinstance(count, int):
+            spectrum = chebyshev.leading(operator.matrix, count, operator.share)
+            if spectrum and (result := _settle(operator, spectrum, 0)):
+                return result
+    elif not xp.all(is_usable):
+        (members,) = xp.nonzero(is_usable)
+        some = decompose(whole.take(members), request) if members.shape[0] else None
+        return _put_back(xp, some, is_usable, None)
+    return _settle(operator, operator.eigh(), _MOST_REFINEMENTS)
 
 
-class Found(NamedTuple):
-    variances: Array  # (..., k). That of a null axis is 0.
-    components: Array  # (..., k, d)
-    errors: Array  # (..., k), a bound on the relative error of each variance.
-    whitening_rank: Array  # (..., 1), or a plain number. Later axes are too faint to whiten.
+def _settle(operator: WholeOperator, spectrum: Spectrum, n_refinements: int) -> Result | None:
+    """Finish the tables whose variances are within `tol`, and refine the spectra of the others."""
+    columns, xp, result = operator.problem, operator.problem.xp, None
+    verdict = judge(columns, spectrum, among_rows=operator.among_rows)
+    if stacks.is_any(xp, is_settled := verdict.settled):
+        if operator.among_rows:
+            verdict = among_columns(columns, verdict, operator.times_data)
+        is_right = verdict.settled & (verdict.is_clear or operator.has_proof(verdict))
+        if stacks.is_any(xp, is_right):
+            if is_right is not True:
+                verdict = verdict._replace(error=xp.where(is_right, verdict.error, math.inf))
+            result = finish(columns, verdict, "gram" if operator.among_rows else "covariance")
+    if not n_refinements or is_settled is True:
+        return result
+    if is_settled is False:
+        return _settle(operator, operator.refined(spectrum), n_refinements - 1)
+    (members,) = xp.nonzero(is_left := ~is_settled[:, 0])
+    if not members.shape[0]:
+        return result
+    operator = WholeOperator(operator.whole.take(members), columns.request)
+    spectrum = Spectrum(*(xp.take(array, members, axis=0) for array in spectrum[:3]))
+    better = _settle(operator, operator.refined(spectrum), n_refinements - 1)
+    return _put_back(xp, better, is_left, result)
 
 
-def decompose(xp: Any, covariance: Covariance) -> Spectrum:
-    """Every table must be in range."""
-    matrix, active = covariance.matrix, covariance.columns.active
-    if covariance.is_wide or xp.all(active):
-        values, axes = stacks.eigh(xp, matrix)
-    else:  # A column of zeros gets no weight in any axis but its own, which comes last.
-        values, axes = stacks.eigh_of_part(xp, matrix, last=~active)
-    return Spectrum(values, axes, covariance.rounding * values[..., :1])
-
-
-def leading(xp: Any, covariance: Covariance, spectrum: Spectrum, count: int) -> Found:
-    """The first `count` components, with their null axes, signs and errors."""
-    values, axes = spectrum.values[..., :count], spectrum.axes[..., :count, :]
-    doubts = spectrum.doubts[..., : min(count, spectrum.doubts.shape[-1])]
-    columns = covariance.columns
-    if covariance.is_wide:  # If u is an eigenvector of Z Zᵀ, then u Z is one of Zᵀ Z.
-        axes = stacks.unit_rows(xp, axes @ covariance.rows / columns.scale[..., None, :])
-
-    lowest, rank, is_null = values - doubts, count, None
-    errors, margins = doubts / lowest, stacks.along(axes, columns.margins)
-    if not xp.all(lowest > margins):  # Some axes are near what rounding alone would give them.
-        is_null, errors = _null_axes(xp, covariance, Spectrum(values, axes, doubts), margins)
-        values = xp.where(is_null, 0.0, values)
-        rank = rules.rank_of(xp, values > margins, stacks.places(xp, values))
-
-    if covariance.is_wide:
-        axes = stacks.orthonormal(xp, axes, is_null, columns.active)
-    return Found(values, axes * rules.signs_of(xp, axes), errors, rank)
+def _put_back(
+    xp: Any, some: Result | None, is_taken: Array, others: Result | None
+) -> Result | None:
+    """The reverse of `take`. The array API has no assignment to chosen rows."""
+    if some is None:
+        return others
+    places = xp.where(is_taken, xp.cumulative_sum(xp.astype(is_taken, xp.int64)) - 1, 0)
+    fields = {}
+    for name in ARRAYS + NUMBERS:
+        field, other = getattr(some, name), getattr(others, name, math.nan)
+        is_here = xp.reshape(is_taken, (-1,) + (1,) * (field.ndim - 1))
+        fields[name] = xp.where(is_here, xp.take(field, places, axis=0), other)
+    return some._replace(**fields)
 
 
 # Step 3: the projection
@@ -154,61 +162,26 @@ def project(xp: Any, X: Array, mean: Array, weights: Array) -> Array:
     return stacks.subtract(xp, X, mean[..., None, :]) @ weights.mT
 
 
-# The fine print
+# One table
+
+# Timed against the solvers, on two cores. Beyond these sizes their threads, their float32 products
+# and their search for a few axes win.
+MOST_NUMBERS, LONGEST_SIDE = 2**19, 300
+_FEW = 1 / 4  # Of a wide table's axes.
+_TINY = 2**15  # Numbers. So few are quickest this way in any case, and wake no threads.
 
 
-def _centre_with_weights(xp: Any, rows: Array, weights: Array) -> Centred:
-    """The origin is the heaviest row, since a light one may be far from the mean."""
-    counts, total = weights > 0, xp.sum(weights, axis=-1, keepdims=True)
-    given = xp.where(counts[..., None], rows, 0)  # A row of weight 0 may hold anything.
-    origin = xp.astype(stacks.row_at(xp, given, xp.argmax(weights, axis=-1)), xp.float64)
-    rows = stacks.subtract(xp, given, origin)
-    offset = (weights / xp.where(total > 0, total, 1.0))[..., None, :] @ rows
-    roots, n_samples = stacks.root(xp, weights)[..., None], rules.count_true(xp, counts)
-    rows = (rows - offset) * roots
-    return Centred(rows, roots, origin[..., 0, :], offset[..., 0, :], total, n_samples, given)
+def suits(n: int, d: int, request: Request) -> bool:
+    """Whether a CPU fits n dense rows of d columns sooner this way than by the solvers."""
+    most, count = MOST_NUMBERS, request.n_components
+    if n < d:  # The solvers read a wide table three times, but turn many of its axes sooner.
+        most = 2 * MOST_NUMBERS if isinstance(count, int) and count <= _FEW * n else _TINY
+    return request.solver == "auto" and n * d <= most and min(n, d) <= LONGEST_SIDE
 
 
-def rounding_of(size: int, *, terms: int) -> float:
-    """Errors add up like a random walk: over the terms of a sum, and over a cluster of values."""
-    return float((9 + terms**0.5 / 8) * size**0.5 * EIGH_ROUNDING)
-
-
-def is_in_range(xp: Any, columns: Columns, *, is_scaled: bool) -> Array:
-    variances = columns.variances
-    if is_scaled:
-        variances = xp.minimum(variances, variances * columns.scale**2)
-    # The margins grow with the variances and the means, and NaN fails any comparison.
-    is_large_enough = (variances > 1 / _RANGE) == columns.active
-    return xp.all((columns.margins < _RANGE) & is_large_enough, axis=-1)
-
-
-def _null_axes(
-    xp: Any, covariance: Covariance, first: Spectrum, margins: Array
-) -> tuple[Array, Array]:
-    """Which of the first axes seem null, and each one's error, which is infinite if in doubt.
-
-    An axis is null if it has no more variance than the rounding of its columns would give it, and
-    nor has any later one.
-    """
-    (values, axes, doubts), columns = first, covariance.columns
-    by_column, lowest = rules.floors(xp, columns), values - doubts
-    floors, least_floor = stacks.along(axes, by_column), rules.lowest_floor(xp, columns, by_column)
-    if covariance.is_wide:  # Where a value is lost in its error, its axis is only noise.
-        floors = xp.where(values > 4 * doubts, floors, least_floor)
-    places, most = stacks.places(xp, values), rules.largest_rank(xp, columns)
-    may_vary = (places < most) & ~(xp.abs(values) + doubts <= floors)
-    is_null, has_all = places >= rules.rank_of(xp, may_vary, places), most <= values.shape[-1]
-
-    # As in `loop.py`, a floor proves nothing if outliers raised it, or a scatter's own rounding.
-    given = covariance.given
-    typical = typical_squares(xp, given) if given.ndim == axes.ndim else given
-    is_proof = ~rules.outliers_dominate(xp, columns, typical, axes)
-    if covariance.rows is None:
-        is_proof &= rules.input_explains(columns, axes)
-    is_doubted = is_null & (places < most)
-    if xp.any(is_doubted & (xp.abs(values) > least_floor) & (rules.count_true(xp, is_doubted) > 1)):
-        is_proof &= ~rules.exceeds_floors(xp, values, axes, by_column, is_doubted)
-    is_real = (lowest > margins) | (has_all & (lowest > floors))
-    errors = xp.where(is_real, doubts / lowest, math.inf)
-    return is_null, xp.where(is_null & has_all & (is_proof | ~is_doubted), 0.0, errors)
+def solve(X: Array, weights: Array | None, request: Request, epsilon: float) -> Result | None:
+    """Steps 1 and 2 for a NumPy matrix. Call it in the host's scope."""
+    options = {"full": X.shape[0] >= X.shape[1], "extremes": request.needs_extremes}
+    # BLAS's threads slow a small product down, but holding them back takes 30 µs too.
+    with nullcontext() if X.size < _TINY else HOST.between_passes():
+        return decompose(summarise(HOST, X, weights, epsilon, **options), request)

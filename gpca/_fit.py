@@ -5,8 +5,10 @@ import contextvars
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from gpca import _decomposition, _short
-from gpca._backends import Device, choose_engine, device_name, for_fitting, guarded
+import numpy as np
+
+from gpca import _decomposition, _direct
+from gpca._backends import HOST, Device, choose_engine, device_name, for_fitting, guarded
 from gpca._decomposition import SOLVERS, Request, Solve, refuse_if_too_large
 from gpca._decomposition.count import Count, check_count
 from gpca._gaps import solve_with_gaps
@@ -33,6 +35,7 @@ from gpca._inputs.arguments import (
 )
 from gpca._inputs.kinds import own_names
 from gpca._inputs.reading import HOW_TO_FILL, Reading, check_feature_names, peek_names
+from gpca._inputs.table import DOUBLE_EPSILON, SINGLE_EPSILON
 from gpca._inputs.weights import check_enough_rows
 from gpca._model import Model, model_of
 from gpca._model.advice import warn_of
@@ -41,6 +44,8 @@ from gpca._result import Result, Whiten
 from gpca._streams import fit_stream, is_stream
 from gpca._warnings import BadValue
 
+# The dtypes that need no opening, by their codes, since a name is slow to get.
+_EPSILONS = {"f": SINGLE_EPSILON, "d": DOUBLE_EPSILON} | dict.fromkeys("?bBhHiIlLqQ", 0.0)
 _EXACT_AXES = contextvars.ContextVar("exact_axes", default=False)
 
 
@@ -137,9 +142,12 @@ def fit(
 
     # Steps 1 and 2. A small NumPy array that is to be read as it stands needs no opening.
     is_plain = sample_weight is None and feature_axis is None and missing == "raise"
-    solve: Solve = _short.solve
-    if is_plain and is_on_host and names is None and not progress and _short.takes(X, request):
-        if result := _short.solve_array(X, request):
+    solve: Solve = _solve
+    if is_plain and is_on_host and names is None and not progress and _is_small_array(X, request):
+        request.check_shape(*X.shape)
+        with HOST.scope():
+            result = _direct.solve(X, None, request, _EPSILONS[X.dtype.char])
+        if result:
             return _model(result, request, whiten)
         solve = _decomposition.solve
 
@@ -190,6 +198,23 @@ def _fit_table(table: Table, request: Request, reading: Reading, solve: Solve) -
         ran_on=(engine.name, engine.device),
         feature_names=table.names,
     )
+
+
+def _solve(rows: Rows, request: Request) -> Result:
+    """Directly if the table is small, and otherwise by the solvers. They name any bad value."""
+    table, engine = rows.table, rows.engine
+    # On a GPU, the solvers launch and compile fewer kernels.
+    if not (table.is_sparse or engine.on_gpu) and _direct.suits(table.n_rows, table.width, request):
+        (((X, _, weights),),) = rows.scan(list, table.n_rows)
+        weights = None if weights is None else engine.to_host(weights)
+        if result := _direct.solve(engine.to_host(X), weights, request, table.epsilon):
+            return result
+    return _decomposition.solve(rows, request)
+
+
+def _is_small_array(X: Any, request: Request) -> bool:
+    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in _EPSILONS
+    return is_matrix and len(X) > 1 and X.size > 0 and _direct.suits(len(X), X.shape[1], request)
 
 
 def _model(result: Result, request: Request, whiten: Whiten) -> Model:

@@ -114,7 +114,7 @@ def _fit_dask(X: Any, request: Request, reading: Reading) -> Result:
     assert stream.running.summary is not None
     if result.error <= request.tol or suits_a_stream(width, stream.running.summary.epsilon):
         return result
-    stream = _summarise_dask(X, width, dataclasses.replace(running, always_factors=True), reading)
+    stream = _summarise_dask(X, width, running._replace(always_factors=True), reading)
     return _solve(stream, request, reading)._replace(passes=2, is_rereadable=True)
 
 

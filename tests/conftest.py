@@ -14,7 +14,6 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from gpca import _short
 from gpca._backends import engine_of, why_no_gpu
 from tests.activations import activations as activations
 from tests.emulator import is_enabled as is_emulated
@@ -41,12 +40,6 @@ _HIDE_CUPY = "import sys; from tests.no_cupy import NoCupy; sys.meta_path.insert
 def pytest_addoption(parser):
     text = "run this fraction of each test's cases, and at least one. It is always the same ones."
     parser.addoption("--sample", type=float, default=1.0, metavar="FRACTION", help=text)
-    text = "send fits with solver='auto' down the short path for any shape, or never."
-    parser.addoption("--path", choices=["auto", "short", "solvers"], default="auto", help=text)
-
-
-def pytest_configure(config):
-    _short.path = config.getoption("path")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -66,7 +59,7 @@ def _is_repeat(item):
     is_of_fixture = "solver" in parameters and not any(
         "solver" in mark.args[0] for mark in item.iter_markers("parametrize")
     )
-    is_auto = is_of_fixture and parameters["solver"] == _short.path == "auto"
+    is_auto = is_of_fixture and parameters["solver"] == "auto"
     return is_auto and any(map(item.get_closest_marker, ["gpu", "torch_cuda"]))
 
 
@@ -182,5 +175,5 @@ def backend(request, monkeypatch):
 
 @pytest.fixture(params=["auto", "covariance", "gram", "krylov"])
 def solver(request):
-    """On a CPU, "auto" sends the tests' small tables down the short path."""
+    """On a CPU, "auto" fits the tests' small tables directly, with no solver."""
     return request.param

@@ -64,7 +64,6 @@ class Fit:
     form: str
     tol: float
     seed: int
-    path: str = "auto"  # "short" or "solvers" forces that path through `fit`.
 
 
 def pick(rng: Random, options: Any) -> Any:
@@ -431,5 +430,4 @@ def draw_fit(number: int, table: Table) -> Fit:
         form=form,
         tol=1e-5 if form in ("PCA", "IncrementalPCA", "TruncatedSVD") else tol,
         seed=number,
-        path=pick(rng, ["auto", "short", "solvers"]) if solver == "auto" else "auto",
     )

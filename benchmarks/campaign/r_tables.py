@@ -10,10 +10,10 @@ from benchmarks.campaign.draw import Fit, Table
 from benchmarks.campaign.extended import is_affordable
 
 FITS = [
-    Fit(None, solver="auto", form=form, tol=1e-5, seed=0, path=path)
-    for form, path in [
+    Fit(None, solver=solver, form=form, tol=1e-5, seed=0)
+    for form, solver in [
         ("whole", "auto"),
-        ("whole", "solvers"),
+        ("whole", "covariance"),
         ("many", "auto"),
         ("stream", "auto"),
     ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -16,8 +15,7 @@ _BATCHES = 3
 
 def run(table: Table, fit: Fit) -> tuple[gpca.Model, Array | None]:
     """The model, and for `TruncatedSVD` its `explained_variance_`."""
-    with mock.patch("gpca._short.path", fit.path):
-        result = FORMS[fit.form](table, fit)
+    result = FORMS[fit.form](table, fit)
     if isinstance(result, gpca.Model):
         return result, None
     return result.model_, result.explained_variance_ if fit.form == "TruncatedSVD" else None

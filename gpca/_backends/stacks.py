@@ -1,4 +1,4 @@
-"""Linear algebra on stacks of small matrices, for the short path and `gpca.many`.
+"""Linear algebra on stacks of small matrices, and the few steps that the array API lacks for them.
 
 Nothing here takes more than products and `eigh`, since a GPU runs those on a whole stack at once.
 Its QR, and its SVD of more than 32 rows, are loops over the matrices.
@@ -13,7 +13,6 @@ import numpy as np
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
 from gpca._backends.numpy import HOST
 
-_ORTHONORMAL = 1e-14  # Rows whose products are off by less are left as they are.
 _LOW_BITS = 2**11 - 1  # Without these, float64 holds any 64-bit integer.
 # NumPy starts its inner loop afresh for each row. So where the rows of a stack are this short, they
 # are laid out along another axis.
@@ -61,6 +60,11 @@ def identity(xp: Any, like: Array) -> Array:
     return xp.eye(like.shape[-1], dtype=xp.float64, device=like.device)
 
 
+def diagonal(xp: Any, matrix: Array) -> Array:
+    """NumPy's method takes a tenth of the time of its function."""
+    return matrix.diagonal(0, -2, -1) if type(matrix) is np.ndarray else xp.linalg.diagonal(matrix)
+
+
 def with_axis(number: Any) -> Any:
     """A plain number, or else an array of one for each table, with an axis to broadcast along."""
     return number if isinstance(number, int | float) else number[..., None]
@@ -71,6 +75,19 @@ def either(xp: Any, flags: Any, first: Any, second: Any) -> Any:
     if isinstance(flags, bool):
         return first if flags else second
     return xp.where(flags, first, second)
+
+
+def is_any(xp: Any, flags: Any) -> bool:
+    return flags if isinstance(flags, bool) else bool(xp.any(flags))
+
+
+def extent(xp: Any, each: Any) -> tuple[int, int]:
+    """The least and the greatest of a count for each table, which may be one plain count."""
+    return (each, each) if isinstance(each, int) else (int(xp.min(each)), int(xp.max(each)))
+
+
+def count(xp: Any, flags: Array) -> Array:
+    return xp.sum(xp.astype(flags, xp.int64), axis=-1, keepdims=True)
 
 
 def root(xp: Any, values: Array) -> Array:
@@ -95,7 +112,9 @@ def varies(xp: Any, rows: Array, squares: Array) -> Array:
 
 
 def along(axes: Array, amounts: Array) -> Array:
-    """Σᵢ vᵢ² amountsᵢ for each axis v."""
+    """Σᵢ vᵢ² amountsᵢ for each row v."""
+    if isinstance(axes, np.ndarray):  # `matmul` would call BLAS for each member.
+        return np.einsum("...ki,...ki,...i->...k", axes, axes, amounts)
     return ((axes * axes) @ amounts[..., None])[..., 0]
 
 
@@ -104,17 +123,18 @@ def norm(xp: Any, matrix: Array) -> Array:
     return xp.sqrt(xp.sum(matrix * matrix, axis=(-2, -1)))[..., None]
 
 
-def unit_rows(xp: Any, rows: Array) -> Array:
-    lengths = xp.sqrt(xp.sum(rows * rows, axis=-1, keepdims=True))
-    return rows / xp.where(lengths > 0, lengths, 1.0)
-
-
 def eigh(xp: Any, matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues, largest first, and the eigenvectors as rows."""
     values, vectors = xp.linalg.eigh(-matrix)
-    if xp is _QUICK_NUMPY and matrix.ndim > 2 and matrix.shape[-1] <= _SHORT_ROW:
-        values, vectors = np.asfortranarray(values), np.asfortranarray(vectors)
+    if matrix.ndim > 2:
+        values, vectors = members_innermost(xp, values), members_innermost(xp, vectors)
     return -values, vectors.mT
+
+
+def members_innermost(xp: Any, stack: Array) -> Array:
+    """The same array, laid out so that NumPy's loops run over the members if the rows are short."""
+    is_short = xp is _QUICK_NUMPY and stack.shape[-1] <= _SHORT_ROW
+    return np.asfortranarray(stack) if is_short else stack
 
 
 def eigh_of_part(
@@ -150,34 +170,26 @@ def _eigh_without(xp: Any, matrix: Array, last: Array) -> tuple[Array, Array]:
     return values, xp.take(axes, xp.argsort(order), axis=1)
 
 
-def orthonormal(xp: Any, axes: Array, is_missing: Array | None, is_used: Array) -> Array:
-    """Orthonormal rows, from rows that nearly are, and in place of the last, missing ones.
+def null_space(xp: Any, rows: Array, *, last: Array) -> Array:
+    """Orthonormal rows, of which those in place of the last rows, of zeros, complete the others.
 
-    Among any k columns there is room for k rows. Columns that aren't used are taken first.
+    The marked columns come last, and get their unit vectors. The other rows don't use them.
     """
-    eye = identity(xp, axes.mT)
-    if is_missing is not None:
-        order = xp.argsort(xp.astype(is_used, xp.int8), axis=-1, stable=True)
-        order = order[..., : axes.shape[-2]]
-        chosen = xp.astype(order[..., None] == places(xp, axes), xp.float64)
-        known = xp.where(is_missing[..., None], 0.0, axes) @ chosen.mT
-        axes = xp.where(is_missing[..., None], eigh(xp, known.mT @ known)[1] @ chosen, axes)
-    earlier = xp.tril(xp.ones_like(eye)) - eye / 2
-    for _ in range(2):  # Gram-Schmidt to first order. Each round squares the error.
-        overlaps = axes @ axes.mT - eye
-        if xp.all(xp.abs(overlaps) < _ORTHONORMAL):
-            break
-        axes = (eye - earlier * overlaps) @ axes
-    return axes
+    if rows.ndim == 2:
+        return xp.linalg.qr(rows.T)[0].T
+    return eigh_of_part(xp, rows.mT @ rows, last=last)[1]
 
 
-def ranges(xp: Any, X: Array, weights: Array | None) -> Array:
-    """Each column's greatest value less its least, among the rows that have weight."""
+def extremes(xp: Any, X: Array, weights: Array | None) -> Array:
+    """Each column's least and greatest value among the rows that have weight, as two rows.
+
+    Integers that float64 would round are measured from the least.
+    """
     least = greatest = xp.astype(X, xp.float64)
     if weights is not None:
         counts = weights[..., None] > 0
         least, greatest = xp.where(counts, least, math.inf), xp.where(counts, greatest, -math.inf)
     lowest = xp.min(least, axis=-2, keepdims=True)
     if _has_long_integers(xp, X):
-        return ranges(xp, subtract(xp, X, lowest), weights)
-    return xp.max(greatest, axis=-2) - lowest[..., 0, :]
+        return extremes(xp, subtract(xp, X, lowest), weights)
+    return xp.concat([lowest, xp.max(greatest, axis=-2, keepdims=True)], axis=-2)

@@ -66,8 +66,10 @@ def merged(older: Summary, older_decay: Decimal, newer: Summary, newer_decay: De
     total = decayed(older, older_decay) + decayed(newer, newer_decay)
     if isinstance(total.total_weight, float) and total.total_weight == total.n_samples:
         return total
-    xp, epsilon = total.engine.xp, min(total.epsilon, SINGLE_EPSILON)
+    xp, epsilon = stacks.namespace_of(total.engine), min(total.epsilon, SINGLE_EPSILON)
     variance, has_stopped = total.per_weight(total.diagonal), newer.column_errors == 0
+    if not (total.engine.traits.is_queued or xp.any(has_stopped)):  # A GPU would have to wait.
+        return dataclasses.replace(total, last_variance=variance)
     least = DOUBLE * (epsilon * total.origin) ** 2 + _LEAST_VARIANCE
     last = older.per_weight(older.diagonal) if older.last_variance is None else older.last_variance
     before = older.per_weight(older.diagonal + older.column_errors)

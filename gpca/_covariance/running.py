@@ -16,7 +16,6 @@ by batch. In a stack, every member keeps one for as long as any needs it.
 import dataclasses
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
@@ -65,8 +64,7 @@ def _nothing() -> None:
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
-class Running:
+class Running(NamedTuple):
     """The rows so far. It never changes, so any thread may read it: each method gives a new one.
 
     Call `with_batch` and `with_update` in the scope of their engine.
@@ -115,7 +113,7 @@ class Running:
     def decayed(self, factor: float) -> "Running":
         """With every row's weight multiplied by the factor."""
         decay = WIDE.multiply(self.decay, Decimal.from_float(factor))
-        return self if self.is_empty else dataclasses.replace(self, decay=decay)
+        return self if self.is_empty else self._replace(decay=decay)
 
     def with_update(self, update: Update, engine: Engine, counts: tuple[Any, Any]) -> "Running":
         """With one more batch of a stack, which has these numbers of rows and total weights."""
@@ -236,8 +234,7 @@ class Running:
         common = min(decay, self.weight_decay) if np.count_nonzero(self.n_samples) else decay
         weight = forgetting.times(weight, WIDE.divide(common, decay))
         weight = weight + forgetting.times(self.weight, WIDE.divide(common, self.weight_decay))
-        return dataclasses.replace(
-            self,
+        return self._replace(
             n_samples=self.n_samples + n_samples,
             weight=weight,
             weight_decay=common,
@@ -254,7 +251,7 @@ class Running:
         if len(set(dtypes)) == 1:
             joined.dtype = dtypes[0]  # Values of few bits need fewer slices.
         merged = self._with_rows(Rows(joined, engine, weights), finest(*epsilons), heaviest)
-        return dataclasses.replace(merged, held=())
+        return merged._replace(held=())
 
     def _with_rows(self, rows: Rows, epsilon: float, decay: Decimal) -> "Running":
         asked = FirstPass(few_slices=self.single, extremes=self.extremes, typical=True)
@@ -301,8 +298,7 @@ class Running:
             mine = mine and mine.with_factor()
             if mine is None or mine.factor is not None:
                 total = update(functools.partial(merge, mine), True)
-        return dataclasses.replace(
-            self,
+        return self._replace(
             summary=total,
             summary_decay=common,
             follow=engine.mark(),

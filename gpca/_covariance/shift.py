@@ -6,7 +6,7 @@ Any point near the mean prevents that, and the exact mean can be taken out after
 
 from typing import Any
 
-from gpca._backends import SMALLEST_NORMAL, Array, Engine
+from gpca._backends import SMALLEST_NORMAL, Array, Engine, stacks
 from gpca._inputs import Rows
 
 # A mean is left in if its square is at most this many variances on average over the columns, and
@@ -32,7 +32,8 @@ class Sample:
         self.variance = moments[1, :] - moments[0, :] * moments[0, :]
 
     def typical(self) -> Array:
-        return typical_squares(self._engine.xp, self._values)
+        xp = stacks.namespace_of(self._engine)
+        return typical_squares(xp, some_rows(xp, self._values))
 
     def has_small_mean(self, *, single: bool) -> bool:
         """Whether the products would lose little with no shift at all."""
@@ -66,12 +67,13 @@ def typical_squares(xp: Any, sample: Array) -> Array:
 
     Rows of zeros don't count, and a column that has only zeros there takes the largest result.
     """
-    squares, n_rows = xp.astype(sample, xp.float64) ** 2, sample.shape[-2]
-    sizes = xp.max(squares, axis=-1)
+    n_rows = sample.shape[-2]
+    sample = xp.astype(stacks.members_innermost(xp, sample), xp.float64, copy=False)
+    sizes = xp.max(sample * sample, axis=-1)
     sizes = xp.where(sizes > 0, sizes, UNKNOWN)
     limit = xp.sort(sizes, axis=-1, stable=False)[..., (n_rows - 1) // 4, None]
-    is_ordinary = xp.astype((sizes <= limit) & (sizes < UNKNOWN), xp.float64)[..., None, :]
-    typical = (is_ordinary @ squares)[..., 0, :] / xp.sum(is_ordinary, axis=-1)
+    is_ordinary = xp.astype((sizes <= limit) & (sizes < UNKNOWN), xp.float64)
+    typical = stacks.along(sample.mT, is_ordinary) / xp.sum(is_ordinary, axis=-1, keepdims=True)
     typical = xp.where(typical > 0, typical, xp.max(typical, axis=-1, keepdims=True))
     typical = typical * (1 if n_rows >= _ENOUGH_ROWS else _BY_CHANCE)
     return xp.where(typical < UNKNOWN, typical, UNKNOWN)

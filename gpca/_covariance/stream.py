@@ -122,7 +122,7 @@ class Stream:
         return 8 * (self.width or 0) ** 2
 
     def __getstate__(self) -> dict[str, Any]:
-        running = dataclasses.replace(self.running, engine=None)
+        running = self.running._replace(engine=None)
         if summary := self.running.total():
             running = running.holding(summary.on(HOST))
         return vars(self) | {"running": running}

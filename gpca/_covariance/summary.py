@@ -17,9 +17,9 @@ TRACE = 1e-300
 _MERGE_ROUNDING = 3 * DOUBLE
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Summary:
-    """Float64 arrays on the engine's device. They are never changed, so they can be shared."""
+    """Float64 arrays on the engine's device. Nothing in it is ever changed, so it can be shared."""
 
     engine: Engine
     # These two are plain numbers, or else arrays with one for each table, (..., 1).
@@ -53,7 +53,7 @@ class Summary:
     @property
     def diagonal(self) -> Array:
         is_diagonal = self.scatter.ndim == self.origin.ndim
-        return self.scatter if is_diagonal else self.engine.xp.linalg.diagonal(self.scatter)
+        return self.scatter if is_diagonal else stacks.diagonal(self.engine.xp, self.scatter)
 
     def per_weight(self, sums: Array) -> Array:
         """The sums over the total weight. Those of a table that has no rows stay 0."""
@@ -67,13 +67,13 @@ class Summary:
 
     def __add__(self, other: "Summary") -> "Summary":
         """Chan, Golub and LeVeque's update, with the mean kept in two parts."""
-        engine, xp, other = self.engine, self.engine.xp, other.on(self.engine)
+        engine, xp, other = self.engine, stacks.namespace_of(self.engine), other.on(self.engine)
         between, step = self.between(other), self._step(other)
         scatter = between[..., :, None] * between[..., None, :]
         scatter += self.scatter
         scatter += other.scatter
         errors = self.column_errors + other.column_errors + 8 * DOUBLE * between**2
-        errors = xp.hypot(errors, _MERGE_ROUNDING * xp.linalg.diagonal(scatter))
+        errors = xp.hypot(errors, _MERGE_ROUNDING * stacks.diagonal(xp, scatter))
 
         # The mean is moved from the heavier side, since the other may be far off or have no rows.
         is_heavier, light, heavy = self._weighed(other)

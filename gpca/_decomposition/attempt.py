@@ -8,7 +8,7 @@ from gpca._backends import slices
 from gpca._backends.traits import CPU, Traits
 from gpca._covariance.one_pass import FirstPass
 from gpca._decomposition.count import Count
-from gpca._decomposition.estimate import Judged
+from gpca._decomposition.judge import Verdict
 from gpca._decomposition.problem import Problem
 from gpca._inputs import Rows
 
@@ -70,7 +70,7 @@ class Attempt:
 
     solver: str  # For `info.solver`.
     first_pass: FirstPass
-    decompose: Callable[[Rows, Problem, "Attempt"], Judged]
+    decompose: Callable[[Rows, Problem, "Attempt"], Verdict]
     shape: Shape  # If it says `single` and float32 proves not to be enough, raise `TooCoarse`.
     free_bytes: float = math.inf
     fallback_seconds: float = math.inf  # The next solver's. Give way if this one would take longer.

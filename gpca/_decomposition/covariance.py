@@ -1,6 +1,5 @@
 """The usual solver: decompose the d × d covariance that step 1 formed in its one pass."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,11 +10,11 @@ from gpca._covariance.factor import RESOLVED
 from gpca._covariance.products import DOUBLE, TooCoarse
 from gpca._decomposition import eigh, svd
 from gpca._decomposition.attempt import Attempt, Shape
-from gpca._decomposition.estimate import Judged, better, judge
+from gpca._decomposition.judge import Verdict, better, judge
 from gpca._decomposition.measure import measure
 from gpca._decomposition.operators import AmongColumns, ForMeasuring
 from gpca._decomposition.problem import Problem
-from gpca._decomposition.refine import first_in_doubt, refine
+from gpca._decomposition.refine import first_unresolved, refine
 from gpca._decomposition.spectrum import EIGH_ROUNDING, Spectrum, along
 from gpca._inputs import Rows
 
@@ -23,44 +22,44 @@ _THIN_TAIL = 1 / 6  # Refining this share of the axes takes as long as a whole f
 _QUICK_SVD = 256  # Columns. A larger SVD takes longer than the two thin passes of a refinement.
 
 
-def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
+def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     """Decompose the summary, and go back to the rows for a thin tail that it leaves unresolved."""
     stored, is_coarse = _Stored(problem), problem.summary.is_coarse
-    judged = _measured(rows, stored) if is_coarse else _bounded(stored)
-    if not (judged.settled or is_coarse) and problem.width <= _QUICK_SVD:
-        judged = _by_cholesky(stored, judged)
-    if not judged.settled and _has_thin_tail(problem, judged):
-        judged = refine(AmongColumns(rows, problem), judged)
-    if is_coarse and not judged.settled:
+    verdict = _measured(rows, stored) if is_coarse else _bounded(stored)
+    if not (verdict.settled or is_coarse) and problem.width <= _QUICK_SVD:
+        verdict = _by_cholesky(stored, verdict)
+    if not verdict.settled and _has_thin_tail(problem, verdict):
+        verdict = refine(AmongColumns(rows, problem), verdict)
+    if is_coarse and not verdict.settled:
         raise TooCoarse
-    return judged
+    return verdict
 
 
-def decompose_summary(problem: Problem) -> Judged:
+def decompose_summary(problem: Problem) -> Verdict:
     """The best that can be had from the summary alone."""
     stored, factor = _Stored(problem), problem.summary.factor
-    if (judged := _bounded(stored)).settled:
-        return judged
+    if (verdict := _bounded(stored)).settled:
+        return verdict
     if factor is not None:
         factor = problem.engine.to_host(factor)
         is_graded = problem.summary.n_samples <= problem.width
         return svd.of_factor(problem, factor, problem.diagonal, is_graded=is_graded, share=RESOLVED)
-    refined = refine(stored, judged)
+    refined = refine(stored, verdict)
     return refined if refined.settled else _by_cholesky(stored, refined, may_be_singular=True)
 
 
-def _bounded(stored: "_Stored") -> Judged:
+def _bounded(stored: "_Stored") -> Verdict:
     """The verdict on float64 products, by the classical bounds."""
     for found in stored.spectra():
-        judged = judge(
+        verdict = judge(
             stored.problem, found.with_rounding(stored.rounding(found.values, found.axes))
         )
-        if judged.settled:
+        if verdict.settled:
             break
-    return judged
+    return verdict
 
 
-def _measured(rows: Rows, stored: "_Stored") -> Judged:
+def _measured(rows: Rows, stored: "_Stored") -> Verdict:
     """The verdict on float32 products, by a measurement."""
     problem, spectrum = stored.problem, next(stored.spectra())
     problem.check_single_range()
@@ -74,7 +73,7 @@ def _measured(rows: Rows, stored: "_Stored") -> Judged:
     return judge(problem, measure(operator, spectrum))
 
 
-def _by_cholesky(stored: "_Stored", judged: Judged, *, may_be_singular: bool = False) -> Judged:
+def _by_cholesky(stored: "_Stored", verdict: Verdict, *, may_be_singular: bool = False) -> Verdict:
     """A better verdict, if it was `eigh` that lost the small variances, and not the products.
 
     That is so when the columns differ only in their units. A square root of the correlations, with
@@ -89,21 +88,21 @@ def _by_cholesky(stored: "_Stored", judged: Judged, *, may_be_singular: bool = F
         factor[:, varies] = np.linalg.cholesky(correlations).T * deviations
     except np.linalg.LinAlgError:
         if not may_be_singular:
-            return judged
+            return verdict
         values, vectors = np.linalg.eigh(correlations)
         factor[:, varies] = np.sqrt(abs(values))[:, None] * vectors.T * deviations
         error = EIGH_ROUNDING * values[-1] + 2 * max(0, -values[0])
     found = svd.spectrum_of(problem, factor)
     rounding = stored.rounding(found.values, found.axes)
-    rounding += error * along(problem.engine, found.axes, problem.columns.spread)[0]
-    return better(judged, judge(problem, found.with_rounding(rounding)))
+    rounding += error * along(problem.engine, found.axes, problem.spread)[0]
+    return better(verdict, judge(problem, found.with_rounding(rounding)))
 
 
-def _has_thin_tail(problem: Problem, judged: Judged) -> bool:
+def _has_thin_tail(problem: Problem, verdict: Verdict) -> bool:
     """Whether the whole spectrum is known, and only a few axes at its end are unresolved."""
-    size = len(judged.spectrum.values)
-    unresolved = size - first_in_doubt(judged.spectrum, problem.request.tol)
-    return not judged.spectrum.ceiling and unresolved <= _THIN_TAIL * size
+    size = len(verdict.spectrum.values)
+    unresolved = size - first_unresolved(problem, verdict.spectrum)
+    return bool(not verdict.spectrum.remainder and unresolved <= _THIN_TAIL * size)
 
 
 def seconds(shape: Shape) -> float:
@@ -130,25 +129,21 @@ class _Stored:
         self._drift = problem.offset / problem.scale  # The products were formed this far off.
         factors = 1 / (problem.scale * problem.divisor**0.5)
         # Without centring, this row's square is added. Kept apart, it drowns nothing.
-        left_in = problem.origin + problem.offset - problem.mean
-        self._lift = left_in * problem.summary.total_weight**0.5 * factors
+        self._lift = problem.lift
         vectors = self._engine.from_host(np.array([factors, self._lift, self._drift]))
         self._factors, self._device_lift, self._device_drift = (vectors[i, :] for i in range(3))
 
     def spectra(self) -> Iterator[Spectrum]:
         """Decompositions, with their own rounding alone. Columns of zeros get no weight."""
         problem, engine, xp = self.problem, self._engine, self._engine.xp
-        matrix = problem.summary.scatter * self._factors
-        matrix *= self._factors[:, None]
-        if not problem.request.center:
-            matrix += self._device_lift[:, None] * self._device_lift
+        matrix = problem.covariance()
         noise, has_idle = problem.noise, problem.active.any() and not problem.active.all()
         if has_idle:
             active = engine.from_host(np.flatnonzero(problem.active))
             matrix = xp.take(xp.take(matrix, active, axis=0), active, axis=1)
             noise = noise[problem.active]
         for found in eigh.spectra(problem, matrix, noise):
-            yield dataclasses.replace(found, axes=self._widened(found.axes)) if has_idle else found
+            yield found._replace(axes=self._widened(found.axes)) if has_idle else found
 
     def covariance_of_scores(self, vectors: Array) -> Array:
         return self.project(vectors)[0]
@@ -158,7 +153,7 @@ class _Stored:
         lifted = (axes @ self._device_lift)[:, None]
         return image @ axes.T + lifted * lifted.T, image + lifted * self._device_lift
 
-    def rounding(self, values: HostArray, axes: Array) -> HostArray:
+    def rounding(self, values: HostArray, axes: Array) -> Array:
         problem, engine, values = self.problem, self._engine, np.abs(values)
         sizes = values + engine.to_host(axes @ self._device_drift) ** 2
         squares = problem.variance / problem.scale / problem.scale + self._drift**2

@@ -1,6 +1,5 @@
 """Decompose a symmetric matrix that has been formed: all of it, or only the leading part."""
 
-import dataclasses
 from collections.abc import Iterator
 from contextlib import nullcontext
 
@@ -32,9 +31,9 @@ def spectra(problem: Problem, matrix: Array, noise: HostArray) -> Iterator[Spect
     """
     engine, traits = problem.engine, problem.engine.traits
     if _repays_a_search(problem, matrix) and (found := _leading(problem, matrix, noise, traits)):
-        ceiling = found.ceiling + _unseen_noise(problem, found.axes, noise)
-        shortfall = np.maximum(found.shortfall, ceiling - found.values)
-        yield dataclasses.replace(found, shortfall=shortfall, ceiling=ceiling)
+        remainder = found.remainder + _unseen_noise(problem, found.axes, noise)
+        truncation = np.maximum(found.truncation, remainder - found.values)
+        yield found._replace(truncation=truncation, remainder=remainder)
     yield _whole(engine, matrix)
 
 
@@ -42,17 +41,11 @@ def _whole(engine: Engine, matrix: Array) -> Spectrum:
     """Every eigenpair, with the classical bound if one sum of them all has the right residual."""
     (values, axes), size = engine.eigh(matrix), matrix.shape[0]
     probe = engine.xp.ones_like(values) @ axes
-    values, image, overlaps = engine.fetch(values, axes @ (matrix @ probe), axes @ probe)
-    largest = abs(values[0])
-    residual = np.max(abs(image - values) + largest * abs(overlaps - 1))
+    # With the shift, even a vector of the null space must have the right length and direction.
+    values, image = engine.fetch(values, axes @ (matrix @ probe + values[:1] * probe))
+    largest, residual = abs(values[0]), np.max(abs(image - values - values[0]))
     rounding = EIGH_ROUNDING * largest if residual <= _SOUND_RESIDUAL * largest else np.inf
-    return Spectrum(
-        values=values,
-        axes=axes,
-        rounding=np.full(size, rounding),
-        shortfall=np.zeros(size),
-        ceiling=0,
-    )
+    return Spectrum(values, axes, np.full(size, rounding))
 
 
 def _vector_seconds(size: int, traits: Traits) -> float:
@@ -103,7 +96,7 @@ def _leading(problem: Problem, matrix: Array, noise: HostArray, traits: Traits) 
     goal = lanczos.Goal(
         # These products are cheap, and the axes of a direct solver are expected to be close.
         aim=request.tol / 1000,
-        floor=max(problem.lowest_floor, _NOISE_SPREAD * float(np.median(noise))),
+        floor=max(problem.least_tolerance, _NOISE_SPREAD * float(np.median(noise))),
         vector_seconds=usual_seconds / lanczos.usual_vectors(request.n_components, block),
         fallback_seconds=traits.eigh(size),
         exact_axes=request.exact_axes,

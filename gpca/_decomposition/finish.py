@@ -1,84 +1,92 @@
-"""The step that every solver ends with: count the axes, zero the null ones, fix the signs."""
+"""The step that every fit ends with: count the axes, zero the null ones, and fix the signs."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpca._backends import HOST, Array
-from gpca._decomposition import rules
-from gpca._decomposition.estimate import Judged, whitening_rank
-from gpca._decomposition.problem import Problem
+from gpca._backends import Array, stacks
+from gpca._decomposition.columns import Columns
+from gpca._decomposition.judge import Verdict, hides_variance
+from gpca._decomposition.orthonormal import complete, fix_signs
 from gpca._decomposition.request import Request
-from gpca._inputs import Rows, spans
+from gpca._decomposition.spectrum import after_last
+from gpca._inputs import Rows
 from gpca._inputs.table import DOUBLE_EPSILON
 from gpca._result import LARGEST_ERROR, Result
 
 Solve: TypeAlias = Callable[[Rows, Request], Result]  # Steps 1 and 2, for leaves that wrap them.
 
 
-def finish(problem: Problem, judged: Judged, solver: str) -> Result:
-    engine, spectrum, count = problem.engine, judged.spectrum, judged.n_components
-    axes = spectrum.axes
-    if (known := axes.shape[0]) < count:
-        axes = engine.empty(count, problem.width)
-        axes[:known, :] = spectrum.axes
-        complete(problem, axes, known)
-    # A view would keep the other axes alive, so the components must own their memory.
-    found = engine.to_host(axes[:count, :] if known > count else axes)
-    components = np.require(found, requirements=["C_CONTIGUOUS", "OWNDATA"])
-    for span in spans(count, HOST.block_rows(problem.width, 1, HOST)):
-        components[span] *= rules.signs_of(np, components[span])
-    real, variances = min(count, judged.rank), np.zeros(count)
-    variances[:real] = np.abs(spectrum.values[:real])
-    problem.check_faint(variances)
+def finish(columns: Columns, verdict: Verdict, solver: str) -> Result:
+    """The result, with its arrays where the columns' vectors are. It uses the spectrum up."""
+    xp, spectrum, count = columns.xp, verdict.spectrum, verdict.n_components
+    axes, (*stack, known) = spectrum.axes, spectrum.axes.shape[:-1]
+    if known < count:
+        axes = columns.engine.zeros(*stack, count, columns.width)
+        axes[..., :known, :] = spectrum.axes
+        complete(columns.engine, axes, known, columns.active)
+    components = columns.fetch(axes[..., :count, :] if known > count else axes)
+    if not stack:  # A view would keep the other axes alive.
+        components = components if components.flags.owndata else components.copy()
+    fix_signs(columns.near, components)
+
+    values = spectrum.values[..., : min(count, spectrum.values.shape[-1])]
+    variances, whitening_rank, null_share = values, count, 0.0
+    if not verdict.is_clear or values.shape[-1] < count:
+        values = xp.where(stacks.places(xp, values) < verdict.rank, xp.abs(values), 0.0)
+        zeros = columns.near.zeros(*stack, count - values.shape[-1])
+        variances = xp.concat([values, zeros], axis=-1)
+        whitening_rank = _whitening_rank(columns, values, spectrum.axes[..., : values.shape[-1], :])
+        null_share = _null_share(columns, verdict)
+    error = stacks.either(xp, verdict.error < LARGEST_ERROR, verdict.error, LARGEST_ERROR)
+    numbers: Any = columns.summary.total_weight, whitening_rank, error, null_share
+    if stack:
+        numbers = ((columns.near.zeros(*stack, 1) + _floats(xp, each))[..., 0] for each in numbers)
+    total_weight, whitening_rank, error, null_share = numbers
     return Result(
         components=components,
         explained_variance=variances,
-        mean=problem.mean,
-        scale=problem.scale,
-        column_variances=problem.diagonal,
-        n_samples=problem.summary.n_samples,
-        total_weight=problem.summary.total_weight,
-        epsilon=max(problem.summary.epsilon, DOUBLE_EPSILON),
-        whitening_rank=whitening_rank(problem, judged),
-        passes=1,
+        mean=columns.mean,
+        scale=columns.scale,
+        column_variances=columns.diagonal,
+        total_weight=total_weight,
+        whitening_rank=whitening_rank,
+        error=error,
+        null_share=null_share,
+        n_samples=columns.summary.n_samples,
         solver=solver,
-        error=min(judged.error, LARGEST_ERROR),
-        stalled=judged.stalled,
-        null_share=_null_share(problem, judged),
+        passes=1,
+        epsilon=max(columns.summary.epsilon, DOUBLE_EPSILON),
+        stalled=verdict.stalled,
     )
 
 
-def complete(problem: Problem, axes: Array, known: int) -> None:
-    """Fill the rows after the first `known` with others that keep them all orthonormal."""
-    engine, xp, count = problem.engine, problem.engine.xp, axes.shape[0]
-    if known >= count:
-        return
-    # Among any `count` columns there is room for the missing rows. Idle columns come first, so
-    # that their unit vectors are used where they can be.
-    chosen = np.argsort(problem.active, kind="stable")[:count]
-    chosen = chosen[np.argsort(~problem.active[chosen], kind="stable")]  # They stay last, in order.
-    missing = xp.eye(count, dtype=xp.float64, device=engine.place)
-    if known:
-        taken = xp.take(axes[:known, :], engine.from_host(chosen), axis=1)
-        missing = xp.linalg.qr(taken.T, mode="complete")[0][:, known:].T
-    # Each chosen column takes its own entries, and every other takes those of a column of zeros.
-    places = np.full(problem.width, count)
-    places[chosen] = np.arange(count)
-    missing = xp.concat([missing, engine.zeros(count - known, 1)], axis=1)
-    for span in spans(count - known, engine.block_rows(problem.width, 1, engine)):
-        rows = xp.take(missing[span, :], engine.from_host(places), axis=1)
-        axes[known + span.start : known + span.stop, :] = rows
+def _floats(xp: Any, number: Any) -> Any:
+    return number if isinstance(number, int | float) else xp.astype(number, xp.float64)
 
 
-def _null_share(problem: Problem, judged: Judged) -> float:
+def _whitening_rank(columns: Columns, variances: Array, axes: Array) -> Any:
+    """How many of these are far enough above rounding to be divided by."""
+    xp, margins, rank = columns.xp, columns.margins, after_last(variances > 0, columns.xp)
+    if columns.typical is not None:
+        margins = margins * columns.ordinary_share(columns.typical)
+    if xp.all((variances == 0) | (variances > xp.max(margins, axis=-1, keepdims=True))):
+        return rank
+    n_sound = after_last(variances > columns.along(axes, margins), xp)
+    if not stacks.is_any(xp, n_sound < rank):
+        return rank
+    return stacks.either(xp, hides_variance(columns, variances, axes, margins), rank, n_sound)
+
+
+def _null_share(columns: Columns, verdict: Verdict) -> Any:
     """The least that the null axes hold, if they are returned or have cut a rule's count short."""
-    wanted, rank, spectrum = problem.request.n_components, judged.rank, judged.spectrum
-    found = float(np.sum((spectrum.values + spectrum.doubts)[:rank]))
-    is_reached = rank >= judged.n_components
+    xp, wanted, spectrum = columns.xp, columns.request.n_components, verdict.spectrum
+    is_real = stacks.places(xp, spectrum.values) < verdict.rank
+    highest = xp.where(is_real, spectrum.values + spectrum.bounds, 0.0)
+    found, total = columns.number(xp.sum(highest, axis=-1, keepdims=True)), columns.total
+    is_short = verdict.rank < verdict.n_components + isinstance(wanted, str)
     if isinstance(wanted, float):
-        is_reached = found > wanted * problem.total
-    elif isinstance(wanted, str):
-        is_reached = rank > judged.n_components
-    return 0.0 if is_reached or not problem.total else 1 - found / problem.total
+        is_short = found <= wanted * total
+    total = stacks.either(xp, total > 0, total, np.nan)
+    return stacks.either(xp, is_short & (found < total), 1 - found / total, 0.0)

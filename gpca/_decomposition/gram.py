@@ -10,9 +10,8 @@ from gpca._backends.slices import distrust, slices_for
 from gpca._covariance.products import DOUBLE_ROUNDING, SINGLE_ROUNDING, Products, TooCoarse, merged
 from gpca._decomposition import eigh
 from gpca._decomposition.attempt import FRACTION_GUESS, Attempt, Shape
-from gpca._decomposition.estimate import Judged, count_for, judge
-from gpca._decomposition.measure import measure
-from gpca._decomposition.operators import score_rounding
+from gpca._decomposition.judge import Verdict, count_for, judge
+from gpca._decomposition.measure import measure, score_rounding
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import refine
 from gpca._decomposition.row_axes import among_columns
@@ -22,7 +21,7 @@ from gpca._inputs import Block, Rows
 _PRODUCT_COLUMNS = 2048  # With fewer, adding a product to the total costs over a few percent.
 
 
-def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
+def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     single = attempt.shape.single
     if single:
         problem.check_single_range()
@@ -31,13 +30,13 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
         if single:
             gram.also_turn(spectrum.axes[: count_for(problem, spectrum.values), :])
             spectrum = measure(gram, spectrum)
-        if (judged := judge(problem, spectrum, among_rows=True)).settled:
+        if (verdict := judge(problem, spectrum, among_rows=True)).settled:
             break
         if single:
             raise TooCoarse
     else:
-        judged = refine(gram, judged)
-    return among_columns(problem, judged, gram.times_data)
+        verdict = refine(gram, verdict)
+    return among_columns(problem, verdict, gram.times_data)
 
 
 def seconds(shape: Shape) -> float:
@@ -134,7 +133,7 @@ class _Gram:
 
         return self._rows.total(terms, self._step, self._scratch, columns=True)[0] * self._factor
 
-    def rounding(self, values: HostArray, axes: Array) -> HostArray:
+    def rounding(self, values: HostArray, axes: Array) -> Array:
         (formed,) = along(self._engine, axes, self._squares)
         return score_rounding(self.problem, values, formed, single=self._single)
 

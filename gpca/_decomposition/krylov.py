@@ -11,7 +11,7 @@ from gpca._backends.room import square_bytes
 from gpca._covariance.products import TooCoarse
 from gpca._decomposition import lanczos
 from gpca._decomposition.attempt import OVERRUN, Attempt, GivesWay, Shape
-from gpca._decomposition.estimate import Judged, judge
+from gpca._decomposition.judge import Verdict, judge
 from gpca._decomposition.measure import measure
 from gpca._decomposition.operators import FEW_AXES, AmongColumns, AmongRows, ForMeasuring
 from gpca._decomposition.problem import Problem
@@ -25,7 +25,7 @@ _ROUNDS = 8  # Of deflation. Each resolves at least five more decades, and null 
 _KNOWN = 1000  # A variance this many times its error shows how large the next ones can be.
 
 
-def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
+def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     with rows.engine.between_passes():
         if not attempt.shape.single:
             return _propose(rows, problem, attempt)
@@ -34,20 +34,20 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
         if proposed.rank < min(proposed.n_components, problem.largest_rank):
             raise TooCoarse  # float32 can't tell that an axis is null.
         spectrum = proposed.spectrum.first(proposed.n_components)  # Its bounds cover the others.
-        judged = judge(problem, measure(ForMeasuring(rows, problem), spectrum))
-    if not judged.settled:
+        verdict = judge(problem, measure(ForMeasuring(rows, problem), spectrum))
+    if not verdict.settled:
         raise TooCoarse
-    return judged
+    return verdict
 
 
-def _propose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
+def _propose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     if _has_shorter_rows(attempt.shape):
-        judged = _search(rows, problem, attempt, AmongRows)
-        if judged.settled or judged.stalled:
-            return _among_columns(rows, problem, judged)
+        verdict = _search(rows, problem, attempt, AmongRows)
+        if verdict.settled or verdict.stalled:
+            return _among_columns(rows, problem, verdict)
     # Only on this side can rounding be traced to the columns, as the smallest variances need.
-    judged = _search(rows, problem, attempt, AmongColumns)
-    return _resolve_small(AmongColumns(rows, problem), attempt, judged)
+    verdict = _search(rows, problem, attempt, AmongColumns)
+    return _resolve_small(AmongColumns(rows, problem), attempt, verdict)
 
 
 def seconds(shape: Shape) -> float:
@@ -121,7 +121,7 @@ def _start(
 def _goal(problem: Problem, attempt: Attempt) -> lanczos.Goal:
     return lanczos.Goal(
         aim=problem.request.tol / 2,  # The other half is left for rounding.
-        floor=problem.lowest_floor,
+        floor=problem.least_tolerance,
         vector_seconds=_vector_seconds(attempt.shape),
         fallback_seconds=attempt.fallback_seconds,
         free_bytes=attempt.free_bytes,
@@ -131,7 +131,7 @@ def _goal(problem: Problem, attempt: Attempt) -> lanczos.Goal:
 
 def _search(
     rows: Rows, problem: Problem, attempt: Attempt, side: type[AmongColumns | AmongRows]
-) -> Judged:
+) -> Verdict:
     """As many axes as were asked for, or as hold the fraction that was."""
     operator = side(rows, problem, single=attempt.shape.single)
     search, wanted = _start(operator, attempt, problem.total), problem.request.n_components
@@ -148,9 +148,9 @@ def _search(
             raise GivesWay
         if not attempt.shape.single:  # What float32 finds is measured in the end.
             found = found.with_rounding(operator.rounding(found.values, found.axes))
-        judged = judge(problem, found, among_rows=side.among_rows)
+        verdict = judge(problem, found, among_rows=side.among_rows)
         values = found.values[:count]
-        has_more = count <= judged.rank and count < problem.largest_rank
+        has_more = count <= verdict.rank and count < problem.largest_rank
         if not (isinstance(wanted, float) and has_more and values.cumsum()[-1] <= goal.total):
             break
         # The fraction is still short, as when copies of a variance were hidden from the first look.
@@ -159,9 +159,9 @@ def _search(
         least = max(count + 1, lanczos.least_count(values, goal.total, problem.n_axes))
         count = min(problem.n_axes, max(least, count + count // 2))
         check(least, count, is_stalled=not converged)
-    if attempt.shape.single and not judged.settled:  # A stall may be float32's doing too.
+    if attempt.shape.single and not verdict.settled:  # A stall may be float32's doing too.
         raise TooCoarse
-    return dataclasses.replace(judged, stalled=not converged)
+    return verdict._replace(stalled=not converged)
 
 
 def _check_affordable(
@@ -180,36 +180,36 @@ def _check_affordable(
     )
 
 
-def _among_columns(rows: Rows, problem: Problem, judged: Judged) -> Judged:
+def _among_columns(rows: Rows, problem: Problem, verdict: Verdict) -> Verdict:
     operator = AmongRows(rows, problem)
 
     def times_data(axes: Array, out: Array) -> None:
         for some in spans(axes.shape[0], FEW_AXES):
             out[some, :] = operator.to_columns(axes[some, :])
 
-    return among_columns(problem, judged, times_data)
+    return among_columns(problem, verdict, times_data)
 
 
-def _resolve_small(operator: AmongColumns, attempt: Attempt, judged: Judged) -> Judged:
+def _resolve_small(operator: AmongColumns, attempt: Attempt, verdict: Verdict) -> Verdict:
     """Deflate again and again, until the verdict is settled or no longer improves."""
     problem = operator.problem
-    cut, doubt, count = 0, math.inf, len(judged.spectrum.values)
+    cut, bound, count = 0, math.inf, len(verdict.spectrum.values)
     if isinstance(problem.request.n_components, int):
-        count = judged.n_components
+        count = verdict.n_components
     for _ in range(_ROUNDS):
-        if judged.settled or judged.stalled:
+        if verdict.settled or verdict.stalled:
             break
-        spectrum = judged.spectrum.first(count)
-        last_doubt, doubt = doubt, spectrum.doubts[cut]
-        if spectrum.values[cut] > _KNOWN * doubt:
-            cut, doubt = _next_cut(spectrum, cut, problem.request.tol), math.inf
-        if cut in (0, count) or doubt > last_doubt / 2:
+        spectrum = verdict.spectrum.first(count)
+        last_bound, bound = bound, spectrum.bounds[cut]
+        if spectrum.values[cut] > _KNOWN * bound:
+            cut, bound = _next_cut(spectrum, cut, problem.request.tol), math.inf
+        if cut in (0, count) or bound > last_bound / 2:
             break
         spectrum, converged = _deflate(operator, attempt, spectrum.first(cut), count)
-        judged = dataclasses.replace(judge(problem, spectrum), stalled=not converged)
-    if judged.error > problem.request.tol and attempt.fallback_seconds < math.inf:
+        verdict = judge(problem, spectrum)._replace(stalled=not converged)
+    if verdict.error > problem.request.tol and attempt.fallback_seconds < math.inf:
         raise GivesWay
-    return judged
+    return verdict
 
 
 def _deflate(
@@ -217,7 +217,7 @@ def _deflate(
 ) -> tuple[Spectrum, bool]:
     """Lock the head, and search for the rest of `count` axes where its rounding doesn't reach."""
     problem, xp, cut = operator.problem, operator.problem.engine.xp, len(head.values)
-    goal, search = _goal(problem, attempt), _start(operator, attempt, head.ceiling, head.axes)
+    goal, search = _goal(problem, attempt), _start(operator, attempt, head.remainder, head.axes)
     if attempt.shape.single:  # What the head leaves behind will show in the tail's error too.
         goal = dataclasses.replace(goal, aim=goal.aim / 2)
     tail, converged = search.leading(count - cut, goal)
@@ -227,8 +227,8 @@ def _deflate(
         values=np.append(head.values, tail.values),
         axes=xp.concat([head.axes, tail.axes - (tail.axes @ head.axes.T) @ head.axes]),
         rounding=np.append(head.rounding, tail.rounding),
-        shortfall=np.append(head.shortfall, tail.shortfall),
-        ceiling=tail.ceiling,
+        truncation=np.append(head.truncation, tail.truncation),
+        remainder=tail.remainder,
     )
     if attempt.shape.single:  # The search split only once the head left little behind.
         return joined, converged
@@ -237,14 +237,14 @@ def _deflate(
     # The measurement can't tell whether the search found the largest values that were left. Its
     # rounding steered it, and so did what leaked from the locked axes.
     steering = tail.rounding + 2 * abs(np.sum(tail.values - refined.values[cut:]))
-    shortfall = refined.shortfall + np.append(np.zeros(cut), steering)
-    return dataclasses.replace(refined, shortfall=shortfall), converged
+    truncation = refined.truncation + np.append(np.zeros(cut), steering)
+    return refined._replace(truncation=truncation), converged
 
 
 def _next_cut(spectrum: Spectrum, cut: int, tol: float) -> int:
     """How many axes to lock, given that the one at `cut` is now known. All means give up."""
     values = spectrum.values
     if (in_range := after_last(values >= _RANGE * values[cut])) < len(values):
-        return in_range
-    resolved = after_last(spectrum.doubts < tol / 4 * values)
+        return int(in_range)
+    resolved = after_last(spectrum.bounds < tol / 4 * values)
     return resolved if resolved > cut else len(values)

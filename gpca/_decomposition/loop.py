@@ -18,12 +18,12 @@ from gpca._covariance.one_pass import longest_block, summarise
 from gpca._covariance.products import TooCoarse
 from gpca._covariance.shift import UNKNOWN, typical_squares
 from gpca._covariance.summary import Summary
-from gpca._decomposition import krylov, rules, svd
+from gpca._decomposition import krylov, svd
 from gpca._decomposition.attempt import GivesWay
 from gpca._decomposition.covariance import decompose_summary
 from gpca._decomposition.empty_columns import solve_without_empty_columns
-from gpca._decomposition.estimate import Judged, better
 from gpca._decomposition.finish import finish
+from gpca._decomposition.judge import Verdict, better
 from gpca._decomposition.plan import SOLVERS, plan
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.request import Request
@@ -46,7 +46,7 @@ def solve_summary(summary: Summary, request: Request, column_name: Callable[[int
 
     def solved(typical: HostArray | None) -> tuple[Problem, Result]:
         problem = Problem(summary, request, column_name, has_rows=has_factor, typical=typical)
-        return problem, finish(problem, decompose_summary(problem), "covariance")
+        return problem, _finish(problem, decompose_summary(problem), "covariance")
 
     problem, result = solved(None)
     if not len(axes := _unproven_axes(problem, result)):
@@ -54,10 +54,10 @@ def solve_summary(summary: Summary, request: Request, column_name: Callable[[int
     typical = np.full(problem.width, UNKNOWN)
     if summary.typical is not None:
         typical = summary.engine.to_host(summary.typical)
-    if has_outliers := rules.outliers_dominate(np, problem.columns, typical, axes).any():
+    if has_outliers := problem.outliers_dominate(typical, axes).any():
         problem, result = solved(typical)
         axes = _unproven_axes(problem, result)
-    is_explained = summary.is_given or rules.input_explains(problem.columns, axes).all()
+    is_explained = summary.is_given or problem.input_explains(axes).all()
     if has_factor or (is_explained and not has_outliers) or result.error > request.tol:
         return result
     return result._replace(error=LARGEST_ERROR) if len(axes) else result
@@ -68,7 +68,7 @@ def _solve(rows: Rows, request: Request) -> Result:
         problem, result = _climb(rows, request, None)
         if len(axes := _unproven_axes(problem, result)):
             typical = typical_squares(np, rows.engine.to_host(rows.sample()))
-            if rules.outliers_dominate(np, problem.columns, typical, axes).any():
+            if problem.outliers_dominate(typical, axes).any():
                 _, result = _climb(rows, request, typical)
     return result
 
@@ -89,24 +89,30 @@ def _climb(rows: Rows, request: Request, typical: HostArray | None) -> tuple[Pro
             # Step 2, the eigendecomposition.
             name = rows.table.column_name
             problem = Problem(summary, request, name, has_rows=True, typical=typical)
-            judged = attempt.decompose(rows, problem, attempt)
+            verdict = attempt.decompose(rows, problem, attempt)
         except TooCoarse:  # The next attempt is the same solver, in float64.
             continue
         except GivesWay:
             gave_way = attempt.decompose
             continue
-        if not (judged.settled or judged.stalled):
-            judged = _last_resort(rows, problem, judged)
-        return problem, finish(problem, judged, attempt.solver)
+        if not (verdict.settled or verdict.stalled):
+            verdict = _last_resort(rows, problem, verdict)
+        return problem, _finish(problem, verdict, attempt.solver)
     raise AssertionError("The last attempt is in float64, and has nothing to give way to.")
 
 
-def _last_resort(rows: Rows, problem: Problem, judged: Judged) -> Judged:
+def _finish(problem: Problem, verdict: Verdict, solver: str) -> Result:
+    result = finish(problem, verdict, solver)
+    problem.check_faint(result.explained_variance)
+    return result
+
+
+def _last_resort(rows: Rows, problem: Problem, verdict: Verdict) -> Verdict:
     needed = svd.memory(rows.n_samples, problem.width)
     if needed > NEGLIGIBLE_BYTES and needed > min(HOST.free_memory(), rows.engine.free_memory()):
-        return judged
+        return verdict
     exact = svd.decompose(rows, problem)
-    return exact if exact.settled else better(exact, judged)
+    return exact if exact.settled else better(exact, verdict)
 
 
 def _unproven_axes(problem: Problem, result: Result) -> HostArray:

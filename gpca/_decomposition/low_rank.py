@@ -13,7 +13,7 @@ import numpy as np
 
 from gpca._backends import HOST, HostArray
 from gpca._decomposition.attempt import Attempt, GivesWay
-from gpca._decomposition.estimate import Judged, judge
+from gpca._decomposition.judge import Verdict, judge
 from gpca._decomposition.lanczos.bounds import least_overlap
 from gpca._decomposition.operators import AmongColumns
 from gpca._decomposition.problem import Problem
@@ -24,17 +24,17 @@ PROBES = 12  # With fewer, the bound on the norm of S would be much looser.
 _SPARE_ROWS = 16  # Beyond the rank, so that the sample spans its axes well.
 
 
-def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
+def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     """The verdict, if the rank that the pilot saw is that of all the rows."""
     with rows.engine.between_passes():
-        judged = judge(problem, _spectrum(rows, problem, attempt.rank))
-    if not judged.settled:
+        verdict = judge(problem, _spectrum(rows, problem, attempt.rank))
+    if not verdict.settled:
         raise GivesWay
-    return judged
+    return verdict
 
 
 def _spectrum(rows: Rows, problem: Problem, rank: int) -> Spectrum:
-    engine, operator, unit = rows.engine, AmongColumns(rows, problem), problem.floors**-0.5
+    engine, operator, unit = rows.engine, AmongColumns(rows, problem), problem.tolerances**-0.5
     axes = _sampled_axes(rows, problem, rank)
     probes = np.random.default_rng(problem.request.seed).standard_normal((PROBES, problem.width))
     # The rounding of thousands of columns adds up in one product, and fades in a second.
@@ -61,8 +61,7 @@ def _spectrum(rows: Rows, problem: Problem, rank: int) -> Spectrum:
         values=values,
         axes=found,
         rounding=operator.rounding(values, found) + EIGH_ROUNDING * values[0],
-        shortfall=np.full(rank, share * problem.floors.max()),
-        ceiling=0,
+        truncation=np.full(rank, share * problem.tolerances.max()),
     )
 
 

@@ -16,23 +16,24 @@ Between probes, a coupling c moves each value by at most c, and by about c² / g
 less. See Parlett, "The Symmetric Eigenvalue Problem" (1998), sections 11.5 and 11.7.
 """
 
-import dataclasses
 import math
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._backends import SMALLEST_NORMAL, Array, HostArray
-from gpca._decomposition.estimate import SETTLED, count_for
-from gpca._decomposition.problem import Problem
-from gpca._decomposition.spectrum import Spectrum, along
+from gpca._backends import SMALLEST_NORMAL, Array, HostArray, stacks
+from gpca._covariance.products import DOUBLE, DOUBLE_ROUNDING, SINGLE
+from gpca._decomposition.columns import Columns
+from gpca._decomposition.judge import SETTLED, count_for
+from gpca._decomposition.spectrum import Spectrum
 
-MARGIN = 1.5  # Times the mismatch, for the part of an error that other terms happen to cancel.
+_MARGIN = 1.5  # Times the mismatch, for the part of an error that other terms happen to cancel.
 # Of a score's terms. The errors of many rows would cancel, but a few rows may keep coming back.
-SCORE_ROUNDOFFS = 4
-ORTHONORMAL = 1e-10  # Axes whose products are off by more are no eigenvectors at all.
-_THIN = 4  # Probes. A product with so few takes no longer than reading the rows does.
+_SCORE_ROUNDOFFS = 4
+_ORTHONORMAL = 1e-10  # Axes whose products are off by more are no eigenvectors at all.
+# A product with so few probes takes no longer than reading the rows does, on a CPU and on a GPU.
+_THIN, _THIN_ON_GPU = 4, 12
 FEW = 32  # A probe for each of so many axes takes about twice as long.
 _MOST_AXES = 16  # To a probe. Their errors add up, and with more, sound fits would often fail.
 _FULL_ROUNDING = 1 / 8  # An axis whose scores round by this share of `tol` fills a probe alone.
@@ -44,22 +45,25 @@ _UNUSUAL = 0.15  # Of `tol`. A few leading axes of ordinary data err by a fifth 
 class Scored(Protocol):
     """A symmetric matrix A that can be measured along some vectors."""
 
-    problem: Problem
+    @property
+    def problem(self) -> Columns: ...
+
     among_rows: bool  # Whether A is n × n, and not d × d.
 
     def covariance_of_scores(self, vectors: Array) -> Array:
         """`vectors @ A @ vectors.T`, summed in float64."""
 
-    def rounding(self, values: HostArray, axes: Array) -> HostArray:
+    def rounding(self, values: Array, axes: Array) -> Array:
         """The error of such a measurement along these axes, which have these values."""
 
 
-def measure(operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = _THIN) -> Spectrum:
+def measure(operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = 0) -> Spectrum:
     """The spectrum, with the measured error of each value from `start` on as its `rounding`.
 
     Up to `alone` axes get a probe each. It takes one pass, and a second if sharing leaves a doubt.
     """
     problem, tol = operator.problem, operator.problem.request.tol
+    alone = alone or (_THIN_ON_GPU if problem.engine.traits.is_queued else _THIN)
     some = slice(start, min(len(spectrum.values), problem.largest_rank))
     values, axes = spectrum.values[some], spectrum.axes[some, :]
     if not len(values):
@@ -82,7 +86,38 @@ def measure(operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = _
         errors = _probed(operator, values, axes, units, closer)
     every = spectrum.rounding.copy()
     every[some] = errors + rounding
-    return dataclasses.replace(spectrum, rounding=every)
+    return spectrum._replace(rounding=every)
+
+
+def measure_each(operator: Scored, spectrum: Spectrum) -> Spectrum:
+    """The same for rows that are held whole, or a stack of them, where no axes need share."""
+    xp, values, axes = operator.problem.xp, spectrum.values, spectrum.axes
+    eye, gaps = stacks.identity(xp, axes), xp.abs(values[..., None] - values[..., None, :])
+    excess = operator.covariance_of_scores(axes) - eye * values[..., None]
+    errors = _MARGIN * mismatch(xp, excess, gaps) + operator.rounding(values, axes)
+    skew = stacks.norm(xp, axes @ axes.mT - eye)
+    errors = xp.where(stacks.places(xp, values) < operator.problem.largest_rank, errors, 0.0)
+    errors = xp.where(skew < _ORTHONORMAL, errors + skew * xp.abs(values), math.inf)
+    return spectrum._replace(rounding=errors)
+
+
+def score_rounding(
+    columns: Columns,
+    values: Array,
+    formed: Array,
+    *,
+    single: bool = False,
+    roundoffs: float = _SCORE_ROUNDOFFS,
+) -> Array:
+    """The error of variances that are taken from scores, and summed in float64.
+
+    A score is rounded in proportion to its terms, whose mean square is `formed`, and to their sum.
+    That error meets the score itself, and its own square adds to the variance too.
+    """
+    xp, unit, values = columns.xp, SINGLE if single else DOUBLE, abs(values)
+    errors = (DOUBLE_ROUNDING + columns.scale_error()) * values
+    errors += roundoffs * unit * xp.sqrt(formed + values) * xp.sqrt(values)
+    return errors + (16 * unit) ** 2 * formed
 
 
 def mismatch(xp: Any, excess: Array, gaps: Array) -> Array:
@@ -112,8 +147,8 @@ def _probed(
     firsts = np.cumsum(sizes) - sizes
     high, low = np.maximum.reduceat(values, firsts), np.minimum.reduceat(values, firsts)
     gaps = np.maximum(low[:, None] - high, low - high[:, None]) / np.maximum.reduceat(units, firsts)
-    errors = MARGIN * mismatch(np, found - np.diag(weights**2 @ values), gaps)[probe_of] * units
-    is_sound = abs(overlaps - weights).max(axis=1) < ORTHONORMAL * abs(weights).max(axis=1)
+    errors = _MARGIN * mismatch(np, found - np.diag(weights**2 @ values), gaps)[probe_of] * units
+    is_sound = abs(overlaps - weights).max(axis=1) < _ORTHONORMAL * abs(weights).max(axis=1)
     return np.where(is_sound.all() & (errors < math.inf), errors, math.inf)
 
 
@@ -127,9 +162,9 @@ def _units(operator: Scored, spectrum: Spectrum, some: slice) -> tuple[HostArray
     behind = last + _SHARE_OF_GAP / problem.request.tol * (last - values[count:])
     # Their sum is still part of the total variance, which should be within `tol` too.
     units = np.append(abs(values[:count]), np.clip(behind, last, max(last, problem.total)))[some]
-    floors: Any = problem.lowest_floor  # A null axis need only be shown to be under its floor.
-    if not operator.among_rows and units.min() < problem.floors.max():
-        (floors,) = along(problem.engine, spectrum.axes[some, :], problem.floors)
+    floors: Any = problem.least_tolerance  # A null axis need only be shown to be under its floor.
+    if not operator.among_rows and units.min() < problem.tolerances.max():
+        floors = problem.along(spectrum.axes[some, :], problem.tolerances)
     return np.maximum(units, floors + SMALLEST_NORMAL), max(1, min(count, some.stop) - some.start)
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpca._backends import Array, HostArray, sparse
-from gpca._covariance.products import DOUBLE, DOUBLE_ROUNDING, SINGLE
-from gpca._decomposition.measure import SCORE_ROUNDOFFS
+from gpca._covariance.products import DOUBLE_ROUNDING
+from gpca._decomposition.measure import score_rounding
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.spectrum import along
 from gpca._inputs import Block, Rows
@@ -81,7 +81,7 @@ class AmongColumns(_Data):
     def project(self, axes: Array) -> tuple[Array, Array]:
         return self._multiply(axes, with_inner=True)
 
-    def rounding(self, values: HostArray, axes: Array) -> HostArray:
+    def rounding(self, values: HostArray, axes: Array) -> Array:
         (formed,) = along(self._engine, axes, self._squares)
         return score_rounding(self.problem, values, formed)
 
@@ -139,7 +139,7 @@ class ForMeasuring(AmongColumns):
     def __init__(self, rows: Rows, problem: Problem) -> None:
         super().__init__(rows, problem, single=not rows.is_sparse)
 
-    def rounding(self, values: HostArray, axes: Array) -> HostArray:
+    def rounding(self, values: HostArray, axes: Array) -> Array:
         (formed,) = along(self._engine, axes, self._squares)
         return score_rounding(self.problem, values, formed, single=True)
 
@@ -177,7 +177,7 @@ class AmongRows(_Data):
         runs = self._rows.scan(scores, self._step(axes.shape[0]))
         return self._centred(xp.concat([part for run in runs for part in run]).T * self._roots)
 
-    def rounding(self, values: HostArray, axes: Array) -> HostArray:
+    def rounding(self, values: HostArray, axes: Array) -> Array:
         formed = np.full(len(values), self._squares.sum())
         errors = score_rounding(self.problem, values, formed)
         errors += DOUBLE_ROUNDING * np.sqrt(formed * np.abs(values))  # The second pass's own.
@@ -196,22 +196,3 @@ class AmongRows(_Data):
             return (sparse.weighted_sums(engine, some, self._shifted(block)),)
 
         return rows.total(terms, self._step(count), 12 * count * self.problem.width)[0]
-
-
-def score_rounding(
-    problem: Problem,
-    values: HostArray,
-    formed: HostArray,
-    *,
-    single: bool = False,
-    roundoffs: float = SCORE_ROUNDOFFS,
-) -> HostArray:
-    """The error of variances that are taken from scores, and summed in float64.
-
-    A score is rounded in proportion to its terms, whose mean square is `formed`, and to their sum.
-    That error meets the score itself, and its own square adds to the variance too.
-    """
-    unit, values = SINGLE if single else DOUBLE, np.abs(values)
-    errors: HostArray = (DOUBLE_ROUNDING + problem.scale_error()) * values
-    errors += roundoffs * unit * np.sqrt(formed + values) * np.sqrt(values)
-    return errors + (16 * unit) ** 2 * formed

@@ -15,7 +15,7 @@ from gpca._covariance.one_pass import FirstPass, Shift, may_use_single
 from gpca._decomposition import covariance, gram, krylov, low_rank, pilot
 from gpca._decomposition.attempt import Attempt, Shape
 from gpca._decomposition.count import Count
-from gpca._decomposition.estimate import Judged
+from gpca._decomposition.judge import Verdict
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.request import Request
 from gpca._inputs import READ_LIMIT, Rows
@@ -24,7 +24,7 @@ from gpca._inputs import READ_LIMIT, Rows
 class Solver(Protocol):
     """A module that finds the variances and axes."""
 
-    def decompose(self, rows: Rows, problem: Problem, attempt: Attempt) -> Judged:
+    def decompose(self, rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
         """The spectrum, with its axes among the columns."""
 
     def seconds(self, shape: Shape) -> float:

@@ -1,4 +1,4 @@
-"""What was asked for, and what a summary says of the centred and scaled columns."""
+"""The columns of one table, for the solvers, with the checks on the range of their squares."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -6,11 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._backends import HostArray
-from gpca._covariance.forgetting import is_stuck
-from gpca._covariance.products import DOUBLE, SINGLE, TooCoarse
+from gpca._backends import HOST, HostArray
+from gpca._covariance.products import DOUBLE, TooCoarse
 from gpca._covariance.summary import TRACE, Summary
-from gpca._decomposition import rules
+from gpca._decomposition.columns import Columns
 from gpca._decomposition.request import Request
 
 # These leave float64 room for the errors of a variance, and for sums of variances.
@@ -19,15 +18,8 @@ _VANISHING = 1e-165  # The square of a smaller number is 0 in float64.
 _SINGLE_RANGE = 1e24  # Squares within this factor of 1 leave float32 room in the same way.
 
 
-class Problem:
-    """The matrix to decompose is Zᵀ W Z / divisor, where Z = (X - mean) / scale.
-
-    Each vector has a number for each column, and is on the host.
-
-    Args:
-        has_rows: Whether the rows or their factor are at hand, and not only their scatter.
-        typical: The squares of ordinary rows, if outliers are known to dominate.
-    """
+class Problem(Columns):
+    """Each vector is on the host. `column_name` is for the errors."""
 
     def __init__(
         self,
@@ -38,65 +30,21 @@ class Problem:
         has_rows: bool,
         typical: HostArray | None = None,
     ) -> None:
-        self.summary, self.request, self.engine = summary, request, summary.engine
-        vectors = [summary.origin, summary.offset, summary.diagonal, summary.column_errors]
-        if request.needs_extremes:
-            assert summary.extremes is not None
-            vectors.append(summary.extremes[1, :] - summary.extremes[0, :])
-        self.origin, self.offset, squares, column_errors, *ranges = self.engine.fetch(*vectors)
-
-        self.width = len(squares)
-        self.n_axes = min(summary.n_samples, self.width)  # The number of components that there are.
-        self.divisor = summary.total_weight - 1
-        self.variance, varies = squares / self.divisor, column_errors > 0  # As given, not scaled.
-        if request.standardises and summary.last_variance is not None:
-            # Standardising would blow up the last trace of a stuck column to a variance of 1.
-            varies &= ~self.engine.to_host(is_stuck(summary))
-            self.variance, column_errors = self.variance * varies, column_errors * varies
-        self._column_name, mean = column_name, self.origin + self.offset
-
-        def describe(is_kept: NDArray[np.bool_] | bool) -> rules.Columns:
-            return rules.describe_columns(
-                np,
-                mean * (is_kept | request.center),
-                self.variance * is_kept,
-                varies & is_kept,
-                summary.total_weight,
-                min(summary.n_samples, 2**53),  # More change nothing, and may overflow.
-                center=request.center,
-                scale=np.where(varies, ranges[0], 1.0) if ranges else request.scale,
-                epsilon=summary.epsilon,
-                has_rows=has_rows,
-            )
-
-        columns = describe(True)
+        super().__init__(summary, request, HOST, has_rows=has_rows, typical=typical)
+        self._column_name, mean, varies = column_name, self.origin + self.offset, self.varies
+        self.n_axes: int = min(summary.n_samples, self.width)  # The number that there are.
         is_faint = varies & (self.variance < _SMALLEST_VARIANCE)
-        is_faint |= columns.active & (columns.variances < _SMALLEST_VARIANCE)
+        is_faint |= self.active & (self.diagonal < _SMALLEST_VARIANCE)
         if isinstance(request.scale, str):  # Scaling makes any column that varies matter.
             self._refuse(is_faint & varies, "small")
-        self._refuse(~(columns.variances < _LARGEST_VARIANCE), "large")
+        self._refuse(~(self.diagonal < _LARGEST_VARIANCE), "large")
         # A column whose squares underflow is taken as constant, until `check_faint` has its say.
-        most = np.maximum(columns.variances, TRACE / columns.scale / columns.scale)
+        most = np.maximum(self.diagonal, TRACE / self.scale / self.scale)
         self._faint = np.where(is_faint, np.maximum(most, TRACE), 0)  # The most that each can hold.
         self._is_visible = (self._faint > TRACE) | (is_faint & (abs(mean) > _VANISHING))
         if is_faint.any():
-            columns = describe(~is_faint)
-        self.mean, self.scale, self.active = columns.mean, columns.scale, columns.active
-        self.diagonal: HostArray = columns.variances
-        self.total = float(self.diagonal.sum())
-        self.largest_rank = int(rules.largest_rank(np, columns)[0])
-        self.columns, self.typical, floors = columns, typical, rules.floors(np, columns, typical)
-        self.lowest_floor = float(rules.lowest_floor(np, columns, floors)[0])
-        self.floors = np.where(self.active, floors, self.lowest_floor)
-        # The absolute error that each column brings to the matrix, if step 1 formed it.
-        self.noise = column_errors / self.divisor / self.scale / self.scale
-
-    def scale_error(self) -> float:
-        """The most that errors in the measured deviations change any variance, relatively."""
-        if not self.request.standardises:
-            return 0.0
-        # Beside float32 products, the squares were summed in float64, from rows rounded twice.
-        return 4 * SINGLE if self.summary.is_coarse else float(self.noise.max())
+            kept = ~is_faint
+            self._describe(mean * (kept | request.center), self.variance * kept, varies & kept)
 
     def check_single_range(self) -> None:
         """Raise `TooCoarse` unless float32 can hold products of these columns, scaled or not."""

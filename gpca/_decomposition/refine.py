@@ -2,24 +2,24 @@
 
 Split the axes into a head H, whose variances Λ are resolved, and a tail T, whose variances aren't.
 Projected on T alone, the data has no large variances left to round, so T A Tᵀ can be measured
-afresh. But T is tilted a little toward the head, by the same rounding. With C = T A Hᵀ, the matrix
+afresh. But T is turned a little toward the head, by the same rounding. With C = T A Hᵀ, the matrix
 
     T A Tᵀ - C Λ⁻¹ Cᵀ
 
 takes that out. It is the Schur complement, whose eigenvalues are the small ones of A to first order
-in their ratio to Λ. That is only a proposal, so `measure.py` then says how good it is.
+in their ratio to Λ. This Rayleigh–Ritz refinement is only a proposal, which is then measured.
 
 See Stewart and Sun, "Matrix Perturbation Theory" (1990), chapter V.
 """
 
-from typing import Protocol
+import math
+from typing import Any, Protocol
 
-import numpy as np
-
-from gpca._backends import Array
-from gpca._decomposition.estimate import Judged, judge
+from gpca._backends import Array, stacks
+from gpca._decomposition.columns import Columns
+from gpca._decomposition.judge import Verdict, judge
 from gpca._decomposition.measure import FEW, Scored, measure
-from gpca._decomposition.spectrum import Spectrum, after_last, in_order
+from gpca._decomposition.spectrum import Spectrum, after_last
 
 _LOOSEST_CUT = 1e-3  # The axes above the cut must be good enough to correct to first order.
 _NEAR = 100  # A head axis within this factor of the tail may still be coupled to it.
@@ -30,54 +30,80 @@ class Operator(Scored, Protocol):
         """`axes @ A @ axes.T` and `axes @ A`."""
 
 
-def refine(operator: Operator, judged: Judged) -> Judged:
-    """The verdict on a whole spectrum, after one refinement of its unresolved tail."""
-    cut = first_in_doubt(judged.spectrum, operator.problem.request.tol)
-    refined = refine_tail(operator, judged.spectrum, cut)
+def refine(operator: Operator, verdict: Verdict) -> Verdict:
+    """The verdict on one table's whole spectrum, after one refinement of its unresolved tail."""
+    cut = first_unresolved(operator.problem, verdict.spectrum)
+    refined = refine_tail(operator, verdict.spectrum, cut)
     return judge(operator.problem, refined, among_rows=operator.among_rows)
 
 
-def first_in_doubt(spectrum: Spectrum, tol: float) -> int:
+def first_unresolved(columns: Columns, spectrum: Spectrum) -> Any:
     """Where the head ends: at the first variance whose error may be over half of `tol`."""
-    allowed = min(tol, _LOOSEST_CUT) / 2
-    return int(np.argmax(~(spectrum.crowded_doubts() < allowed * spectrum.values)))
+    xp, allowed = columns.xp, min(columns.request.tol, _LOOSEST_CUT) / 2
+    is_resolved = spectrum.clustered_bounds(xp) < allowed * spectrum.values
+    return columns.number(xp.argmin(xp.astype(is_resolved, xp.int8), axis=-1, keepdims=True))
 
 
 def refine_tail(operator: Operator, spectrum: Spectrum, cut: int) -> Spectrum:
-    """Propose new eigenpairs from `cut` on, and measure them."""
-    engine, xp = operator.problem.engine, operator.problem.engine.xp
-    head, tail, large = spectrum.axes[:cut, :], spectrum.axes[cut:, :], spectrum.values[:cut]
+    """Propose new eigenpairs from `cut` on, and measure them by probes."""
+    refined = propose(operator, spectrum, cut)
+    start = after_last(refined.values[:cut] > _NEAR * abs(refined.values[cut]))
+    rounding = measure(operator, refined, start, alone=FEW).rounding
+    rounding[:cut] = rounding[:cut].clip(spectrum.rounding[:cut])
+    rounding[operator.problem.largest_rank :] = 0  # There is nothing there to measure.
+    return refined._replace(rounding=rounding)
+
+
+def propose(
+    operator: Operator, spectrum: Spectrum, cut: Any, last: Array | None = None
+) -> Spectrum:
+    """New eigenpairs from `cut` on, whose errors are not yet known.
+
+    A stack is split at its earliest cut, and the rest of each member's head is masked. The vectors
+    that are marked `last` are the unit vectors of columns of zeros, and stay as they are.
+    """
+    columns, values, axes = operator.problem, spectrum.values, spectrum.axes
+    near, xp = columns.xp, stacks.namespace_of(columns.engine)
+    (start, stop), is_head = stacks.extent(near, cut), stacks.places(near, values) < cut
+    head, tail = axes[..., :stop, :], axes[..., start:, :]
+    if start < stop:
+        head = xp.where(is_head[..., :stop, None], head, 0.0)
+        tail = xp.where(is_head[..., start:, None], 0.0, tail)
+    large = near.where(is_head, values, math.inf)
+
     inner, image = operator.project(tail)
-    coupling, divisors = image @ head.T, engine.from_host(large.copy())
+    coupling = image @ head.mT
     del image
-    small, rotation = engine.eigh(inner - (coupling / divisors) @ coupling.T)
-    tail = rotation @ tail - (rotation @ coupling / divisors) @ head
-    small = engine.to_host(small)
-    refined = Spectrum(
-        values=np.append(large, small),
-        axes=xp.concat(_orthonormal(head, tail)),
-        rounding=np.append(spectrum.rounding[:cut], np.full(len(small), np.inf)),
-        shortfall=spectrum.shortfall,
-        ceiling=spectrum.ceiling,
+    correction = coupling / columns.send(large[..., None, :stop])
+    complement = inner - correction @ coupling.mT
+    if last is None:
+        small, rotation = columns.engine.eigh(complement)
+    else:
+        marks = {"first": is_head[..., start:], "last": last[..., start:]}
+        small, rotation = stacks.eigh_of_part(xp, complement, **marks)
+    head, tail = _orthonormal(head, rotation @ (tail - correction @ head))
+
+    shared = head[..., start:, :] + tail[..., : stop - start, :]
+    axes = xp.concat([head[..., :start, :], shared, tail[..., stop - start :, :]], axis=-2)
+    small = near.concat([values[..., :start], columns.fetch(small)], axis=-1)
+    small = near.minimum(small, near.min(large, axis=-1, keepdims=True))  # A tie keeps its order.
+    small = near.where(stacks.places(near, values) < columns.largest_rank, small, 0.0)
+    return spectrum._replace(
+        values=near.where(is_head, values, small),
+        axes=axes,
+        rounding=near.where(is_head, spectrum.rounding, math.inf),
     )
-    del rotation, tail
-    start = after_last(large > _NEAR * abs(small[0]))
-    measured = measure(operator, in_order(engine, refined), start, alone=FEW)
-    np.maximum(measured.rounding[:cut], spectrum.rounding[:cut], out=measured.rounding[:cut])
-    # Beyond the largest rank that the rows can have, there is nothing to measure.
-    measured.rounding[operator.problem.largest_rank :] = 0
-    return measured
 
 
 def _orthonormal(head: Array, tail: Array) -> tuple[Array, Array]:
-    """Orthonormal rows again, after the tail was tilted a little toward an orthonormal head."""
-    # The head alone makes way, since even a tilt of 1e-16 in the tail would drown it again.
-    tilt, lengths = head @ tail.T, tail @ tail.T
-    head = head - tilt @ tail
+    """Orthonormal rows again, after the tail was turned a little toward an orthonormal head."""
+    # The head alone makes way, since even a turn of 1e-16 in the tail would drown it again.
+    overlap, lengths = head @ tail.mT, tail @ tail.mT
+    head = head - overlap @ tail
     # A Newton-Schulz step, V - (V Vᵀ - I) V / 2, removes what is left. V Vᵀ follows from the two
     # small matrices above, so a short tail costs little however long the head is.
-    left = tilt - tilt @ lengths  # It is now head @ tail.T.
+    left = overlap - overlap @ lengths  # It is now head @ tail.mT.
     return (
-        head + ((tilt + left) @ (tilt.T @ head) - left @ tail) / 2,
-        tail + (tail - lengths @ tail - left.T @ head) / 2,
+        head + ((overlap + left) @ (overlap.mT @ head) - left @ tail) / 2,
+        tail + (tail - lengths @ tail - left.mT @ head) / 2,
     )

@@ -1,73 +1,60 @@
-"""Turn axes among the rows into axes among the columns.
+"""Turn eigenvectors of the Gram matrix, which lie among the rows, into those of the covariance.
 
 If u is a unit eigenvector of Z Zᵀ with eigenvalue λ, then u Z / √λ is one of Zᵀ Z.
 """
 
-import dataclasses
+import math
 from collections.abc import Callable
 
-import numpy as np
-
-from gpca._backends import Array, Engine
+from gpca._backends import Array, stacks
 from gpca._backends.room import check_room
-from gpca._decomposition.estimate import Judged, judge
-from gpca._decomposition.finish import complete
-from gpca._decomposition.problem import Problem
+from gpca._decomposition.columns import Columns
+from gpca._decomposition.judge import Verdict, judge
+from gpca._decomposition.orthonormal import complete, orthonormalise
 from gpca._decomposition.spectrum import after_last
-from gpca._inputs import spans
 
 _LOOK_AHEAD = 16  # Whether an axis is null depends on later ones, so this many more are turned.
 _SOUND = 4  # Where a value is not this many times its error, u Z is noise, or zero.
-_ORTHOGONAL = 1e-14  # Axes whose products are this small need only be scaled.
-_WELL_CONDITIONED = 0.5  # If no axis overlaps the others by more in all, one round is enough.
 
 
 def among_columns(
-    problem: Problem, judged: Judged, times_data: Callable[[Array, Array], None]
-) -> Judged:
-    """The same verdict with axes among the columns, where null axes are judged again.
+    columns: Columns, verdict: Verdict, times_data: Callable[[Array, Array], None]
+) -> Verdict:
+    """The same verdict with vectors among the columns, where null axes are judged again.
 
     `times_data(u, out)` writes a multiple of `u @ Z` to `out`.
     """
-    engine, spectrum, count = problem.engine, judged.spectrum, judged.n_components
-    real = judged.rank if isinstance(problem.request.n_components, str) else min(count, judged.rank)
-    may_be_null = real > 0 and spectrum.values[real - 1] <= problem.floors.max()
-    real = min(judged.rank, real + _LOOK_AHEAD if may_be_null else count)
-    spectrum, size = spectrum.first(real), max(real, count)
-    # A fraction or a rule may turn out to keep more components than were planned for.
-    what, needed = (
-        f"Keeping {size:,} components of {problem.width:,} columns",
-        16 * size * problem.width,
+    engine, xp, count, width = columns.engine, columns.xp, verdict.n_components, columns.width
+    rank = stacks.extent(xp, verdict.rank)[1]
+    real = rank if isinstance(columns.request.n_components, str) else min(count, rank)
+    values = verdict.spectrum.values[..., :real]
+    may_be_null = not verdict.is_clear and xp.any(
+        (values <= xp.max(columns.tolerances, axis=-1, keepdims=True))
+        & (stacks.places(xp, values) < verdict.rank)
     )
+    real = min(rank, real + _LOOK_AHEAD if may_be_null else count)
+    spectrum, size = verdict.spectrum.first(max(1, real), xp), max(real, count)
+    # A fraction or a rule may turn out to keep more components than were planned for.
+    what, needed = f"Keeping {size:,} components of {width:,} columns", 16 * size * width
     check_room(what, needed, engine.free_memory, engine.device, "Keep fewer components")
 
-    axes = engine.empty(size, problem.width)
-    if sound := after_last(spectrum.values > _SOUND * spectrum.doubts):
-        lengths = engine.from_host(np.sqrt(spectrum.values[:sound, None] / spectrum.values[0]))
-        times_data(spectrum.axes[:sound, :] / lengths, axes[:sound, :])
-        _orthonormalise(engine, axes[:sound, :])
-    complete(problem, axes, sound)
-    turned = dataclasses.replace(spectrum, axes=axes[:real, :], ceiling=np.inf)
-    if may_be_null and sound == real:  # Axes that were made up say nothing of their floors.
-        judged = dataclasses.replace(judge(problem, turned), stalled=judged.stalled)
+    values, places = spectrum.values, stacks.places(xp, spectrum.values)
+    axes = engine.zeros(*values.shape[:-1], size, width)
+    n_sound = after_last((values > _SOUND * spectrum.bounds) & (places < verdict.rank), xp)
+    if most := stacks.extent(xp, n_sound)[1]:
+        factors = xp.where(places < n_sound, xp.sqrt(values[..., :1] / values), 0.0)
+        scaled = spectrum.axes * columns.send(factors)[..., None]
+        times_data(scaled[..., :most, :], axes[..., :most, :])
+        orthonormalise(engine, axes[..., :most, :])
+    complete(engine, axes, n_sound, columns.active)
+    turned = spectrum._replace(axes=axes[..., : values.shape[-1], :], remainder=math.inf)
+    if may_be_null:  # Vectors that were made up say nothing of their rank tolerance.
+        again, is_known = judge(columns, turned), (n_sound >= verdict.rank) | (n_sound == real)
+        fields = {
+            name: stacks.either(xp, is_known, getattr(again, name), getattr(verdict, name))
+            for name in ("rank", "error", "settled")
+        }
+        count = again.n_components if is_known is True else count
+        verdict = verdict._replace(n_components=count, **fields)
     # The spare rows are kept, since on wide data a copy with more would double the memory.
-    return dataclasses.replace(judged, spectrum=dataclasses.replace(turned, axes=axes))
-
-
-def _orthonormalise(engine: Engine, axes: Array) -> None:
-    """Gram-Schmidt by Cholesky factors, in place. Each row is changed only by those before it."""
-    xp, count = engine.xp, axes.shape[0]
-    for _ in range(2):
-        gram = axes @ axes.T
-        lengths = xp.sqrt(xp.linalg.diagonal(gram))
-        gram = gram / lengths / lengths[:, None]
-        skew = xp.abs(gram - xp.eye(count, dtype=xp.float64, device=engine.place))
-        largest, crowding = engine.fetch(xp.max(skew), xp.max(xp.sum(skew, axis=0)))
-        if largest < _ORTHOGONAL:
-            axes /= lengths[:, None]
-            return
-        mix = xp.linalg.inv(xp.linalg.cholesky(gram)) / lengths
-        for span in spans(axes.shape[1], engine.block_rows(count, 1024, engine)):
-            axes[:, span] = mix @ axes[:, span]
-        if crowding < _WELL_CONDITIONED:
-            return
+    return verdict._replace(spectrum=turned._replace(axes=axes))

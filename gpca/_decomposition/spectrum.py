@@ -1,13 +1,11 @@
-"""What every solver finds: eigenvalues, their axes, and how far they can be trusted."""
+"""What every eigensolver finds: eigenvalues, their vectors, and bounds on their errors."""
 
-import dataclasses
 import math
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpca._backends import Array, Engine, HostArray
+from gpca._backends import Array, Engine, HostArray, stacks
 from gpca._covariance.products import DOUBLE
 from gpca._inputs import spans
 
@@ -15,64 +13,59 @@ EIGH_ROUNDING = 8 * DOUBLE  # The error of a float64 `eigh`, as a share of the l
 UNEVEN = 4  # d variances are far from equal if d Σ λ² / (Σ λ)², which is at least 1, is above this.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Spectrum:
-    """The first m eigenpairs of a symmetric matrix. Only the axes are on the device."""
+class Spectrum(NamedTuple):
+    """The first m eigenpairs of a symmetric matrix, or of each in a stack.
 
-    values: HostArray  # (m,), largest first.
-    axes: Array  # (m, size), orthonormal rows.
-    rounding: HostArray  # (m,), the error of each value, either way, if it stood apart from others.
-    shortfall: HostArray  # (m,), how much more each may be, since an iteration was stopped.
-    # The most variance in any direction orthogonal to the axes. It is 0 if all that is null.
-    ceiling: float = math.inf
+    The eigenvectors are on the device. The rest is on the host, unless it is a stack's.
+    """
+
+    values: Array  # (..., m), largest first.
+    axes: Array  # (..., m, size), orthonormal rows.
+    # The error of each value, either way, if it stood apart from others. Or (..., 1), a bound for
+    # them all that allows for clusters.
+    rounding: Array
+    truncation: Any = 0.0  # (m,), how much more each may be, since an iteration was stopped.
+    # The most variance in any direction orthogonal to the vectors. It is 0 if all that is null.
+    remainder: float = 0.0
 
     @property
-    def doubts(self) -> HostArray:
-        return self.rounding + self.shortfall
+    def bounds(self) -> Array:
+        return self.rounding + self.truncation
 
-    def crowded_doubts(self) -> HostArray:
-        """The same, allowing for neighbours: m values within the noise spread √m times as far."""
-        rising, reach = -self.values, 4 * self.rounding
-        near = rising.searchsorted(rising + reach, "right") - rising.searchsorted(rising - reach)
-        doubts: HostArray = self.rounding * np.sqrt(near) + self.shortfall
-        return doubts
+    def clustered_bounds(self, xp: Any = np) -> Array:
+        """The same, allowing for clusters: m values within the rounding spread √m times as far."""
+        if self.rounding.shape[-1] == 1:
+            return self.bounds
+        others, reach = self.values[..., None, :], 4 * self.rounding
+        lowest, highest = (self.values - reach)[..., None], (self.values + reach)[..., None]
+        near = xp.count_nonzero(~((others < lowest) | (others > highest)), axis=-1)
+        return self.rounding * xp.sqrt(xp.astype(near, xp.float64)) + self.truncation
 
-    def first(self, count: int) -> "Spectrum":
+    def first(self, count: int, xp: Any = np) -> "Spectrum":
         """Without the eigenpairs after the first `count`."""
-        if count >= len(self.values):
-            return dataclasses.replace(self, axes=self.axes[: len(self.values), :])
-        later = (self.values + self.crowded_doubts())[count:]
+        size, remainder = self.values.shape[-1], self.remainder
+        if (count := min(count, size)) < size:
+            later = (self.values + self.clustered_bounds(xp))[..., count:]
+            remainder = max(remainder, float(np.abs(later).max())) if later.ndim == 1 else math.inf
         return Spectrum(
-            values=self.values[:count],
-            axes=self.axes[:count, :],
-            rounding=self.rounding[:count],
-            shortfall=self.shortfall[:count],
-            ceiling=max(self.ceiling, float(np.abs(later).max())),
+            values=self.values[..., :count],
+            axes=self.axes[..., :count, :],
+            rounding=self.rounding[..., : min(count, self.rounding.shape[-1])],
+            truncation=self.truncation[:count] if np.ndim(self.truncation) else self.truncation,
+            remainder=remainder,
         )
 
     def with_rounding(self, more: HostArray) -> "Spectrum":
-        return dataclasses.replace(self, rounding=self.rounding + more)
-
-
-def in_order(engine: Engine, spectrum: Spectrum) -> Spectrum:
-    """The same eigenpairs, largest first, after some have been measured again."""
-    order = np.argsort(-spectrum.values, kind="stable")
-    return Spectrum(
-        values=spectrum.values[order],
-        axes=engine.xp.take(spectrum.axes, engine.from_host(order), axis=0),
-        rounding=spectrum.rounding[order],
-        shortfall=spectrum.shortfall[order],
-        ceiling=spectrum.ceiling,
-    )
+        return self._replace(rounding=self.rounding + more)
 
 
 def along(engine: Engine, axes: Array, *per_column: HostArray) -> HostArray:
-    """Σᵢ vᵢ² qᵢ for each axis v: what independent amounts q in the columns add up to.
+    """Σᵢ vᵢ² qᵢ for each vector v of one table: what independent amounts q add up to along it.
 
     The result has a row for each q.
     """
     amounts = engine.from_host(np.array(per_column))
-    # A few axes are squared at a time, since on wide data they are most of the memory.
+    # A few vectors are squared at a time, since on wide data they are most of the memory.
     count, step = axes.shape[0], engine.block_rows(axes.shape[1], 1, engine)
     totals = np.empty((len(per_column), count))
     for some in spans(count, step):
@@ -80,6 +73,8 @@ def along(engine: Engine, axes: Array, *per_column: HostArray) -> HostArray:
     return totals
 
 
-def after_last(flags: NDArray[np.bool_]) -> int:
-    """One more than the place of the last true flag; 0 if there is none."""
-    return len(flags) - int(flags[::-1].argmax()) if flags.any() else 0
+def after_last(flags: Array, xp: Any = np) -> Any:
+    """One more than the place of the last true flag, or 0. For a stack it is (..., 1)."""
+    if flags.ndim == 1:
+        return len(flags) - int(flags[::-1].argmax()) if flags.any() else 0
+    return xp.max(xp.where(flags, stacks.places(xp, flags) + 1, 0), axis=-1, keepdims=True)

@@ -19,10 +19,11 @@ from numpy.typing import NDArray
 from gpca._backends import HOST, HostArray, sparse
 from gpca._covariance.factor import factorise
 from gpca._covariance.one_pass import FirstPass, summarise
-from gpca._decomposition import rules
-from gpca._decomposition.estimate import Judged, better, judge
-from gpca._decomposition.finish import complete
-from gpca._decomposition.operators import AmongColumns, score_rounding
+from gpca._decomposition.columns import VAST
+from gpca._decomposition.judge import Verdict, better, judge
+from gpca._decomposition.measure import score_rounding
+from gpca._decomposition.operators import AmongColumns
+from gpca._decomposition.orthonormal import complete
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import refine
 from gpca._decomposition.spectrum import EIGH_ROUNDING, Spectrum
@@ -41,17 +42,17 @@ def memory(n: int, d: int) -> float:
     return 8 * d * (3 * min(n, 8 * d) + 8 * min(n, d))
 
 
-def decompose(rows: Rows, problem: Problem) -> Judged:
+def decompose(rows: Rows, problem: Problem) -> Verdict:
     """Factorise the rows, in one pass unless outliers must be set apart."""
     engine, formed = rows.engine, problem.diagonal
     if not (groups := _ordinary_and_outlying(rows, problem)):
         factor = engine.to_host(factorise(rows, problem.summary.mean))
-        judged = of_factor(problem, factor, formed, is_graded=len(factor) < problem.width)
+        verdict = of_factor(problem, factor, formed, is_graded=len(factor) < problem.width)
         # Long sums of equal terms can leave a null axis enough noise to pass for a variance.
         return (
-            judged
-            if judged.settled
-            else better(judged, refine(AmongColumns(rows, problem), judged))
+            verdict
+            if verdict.settled
+            else better(verdict, refine(AmongColumns(rows, problem), verdict))
         )
     # One mean for all the rows would spread the outliers' size over the others, and drown them.
     first, second = (summarise(group, FirstPass(full=False)) for group in groups)
@@ -65,7 +66,7 @@ def decompose(rows: Rows, problem: Problem) -> Judged:
 
 def of_factor(
     problem: Problem, factor: HostArray, formed: HostArray, *, is_graded: bool, share: float = 0
-) -> Judged:
+) -> Verdict:
     """The verdict on a factor whose columns were rounded in proportion to the roots of `formed`.
 
     Args:
@@ -99,11 +100,9 @@ def spectrum_of(problem: Problem, factor: HostArray, unit: float = 1) -> Spectru
     values, axes = np.zeros(count), np.zeros((count, problem.width))
     values[: len(singular)], axes[: len(singular), problem.active] = (singular * unit) ** 2, found
     on_device = problem.engine.from_host(axes)
-    complete(problem, on_device, len(singular))
+    complete(problem.engine, on_device, len(singular), problem.active)
     rounding = 2 * EIGH_ROUNDING / _LEVEL * values
-    return Spectrum(
-        values=values, axes=on_device, rounding=rounding, shortfall=np.zeros(count), ceiling=0
-    )
+    return Spectrum(values, on_device, rounding)
 
 
 def graded_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:
@@ -145,7 +144,7 @@ def _ordinary_and_outlying(rows: Rows, problem: Problem) -> list[Rows]:
     """The rows in two groups, if a few of them hold nearly all of some column's squares."""
     if (typical := problem.typical) is None:
         return []
-    is_vast = problem.variance / rules.VAST > typical
+    is_vast = problem.variance / VAST > typical
     if not is_vast.any():
         return []
     engine, xp = rows.engine, rows.engine.xp

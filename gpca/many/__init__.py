@@ -9,7 +9,6 @@ its device. `Moments` summarises stacks that arrive in batches.
 #     _members.py    the stack's layout, weights and pieces
 #     _fit.py        `fit`, and step 1 for rows and for `Moments`
 #     _results.py    collects the pieces, and gives the solvers any member that they leave
-#     _piece.py      step 2 for one piece, where only the doubtful members get a second look
 #     _gradient.py   `differentiable=True`
 #     _models.py     `Models`. `_maps.py` has their step 3.
 #     _moments.py    `Moments`

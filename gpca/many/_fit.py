@@ -10,15 +10,12 @@ import numpy as np
 from gpca import _decomposition, _direct
 from gpca._backends import HOST, Device, Engine, device_name, guarded, stacks
 from gpca._backends.tracing import untraced_function
-from gpca._covariance import factor as factors
-from gpca._covariance.forgetting import is_stuck
-from gpca._covariance.summary import Summary
-from gpca._decomposition import Request, rules
+from gpca._decomposition import Request
+from gpca._decomposition.whole import Whole
 from gpca._inputs import Rows, name_column, with_small_integers
 from gpca._inputs.arguments import check_flag, check_scale, check_tol, check_whiten
 from gpca._model.advice import warn_of
 from gpca._result import Layout, Result, Shape, Whiten
-from gpca._short import LONGEST_SIDE, scale_for
 from gpca.many._members import Members, check_per_axis, in_pieces, working_engine
 from gpca.many._models import Models, check_shared_count, models_of
 from gpca.many._moments import Moments
@@ -120,12 +117,10 @@ def _fit_rows(
 
     def take(piece: slice, _: list[slice]) -> None:
         X, weights = members.read(engine, piece), members.read_weights(engine, piece)
-        centred, scale = _direct.centre(xp, X, weights), scale_for(engine, request, X, weights)
-        is_finite[piece] = xp.abs(xp.sum(centred.offset, axis=-1)) < math.inf
-        covariance = _direct.covariance(
-            xp, centred, center=request.center, scale=scale, epsilon=table.epsilon
-        )
-        fill_piece(result, piece, engine, covariance, request.tol)
+        options = {"full": n >= d, "extremes": request.needs_extremes}
+        whole = _direct.summarise(engine, X, weights, table.epsilon, **options)
+        is_finite[piece] = xp.abs(xp.sum(whole.summary.offset, axis=-1)) < math.inf
+        fill_piece(result, piece, whole, request)
 
     def solve(member: int, request: Request) -> Result:
         alone, weights = members.alone(member)
@@ -172,7 +167,7 @@ def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Re
     engine = working_engine(device, summary.engine, work=10 * count * d**3)
 
     def take(piece: slice) -> None:
-        fill_piece(result, piece, engine, _covariance(summary.part(piece), request), request.tol)
+        fill_piece(result, piece, Whole(summary.part(piece)), request)
 
     def solve(member: int, request: Request) -> Result:
         weight = float(np.full(count, running.total_weight)[member])
@@ -190,49 +185,6 @@ def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Re
     return _at_home(result, engine, stream.home, stream.shape, per_axis, stream.is_single)
 
 
-def _covariance(summary: Summary, request: Request) -> _direct.Covariance:
-    """What `_direct.covariance` gives, for rows that are gone."""
-    xp, mean, divisor = stacks.namespace_of(summary.engine), summary.mean, summary.total_weight - 1
-    scale, varies = scale_for(summary.engine, request, None, None), summary.column_errors > 0
-    if request.standardises:
-        varies &= ~is_stuck(summary)
-    kept = xp.astype(varies, xp.float64)
-    columns = rules.describe_columns(
-        xp,
-        mean,
-        summary.diagonal / divisor * kept,
-        varies,
-        summary.total_weight,
-        summary.n_samples,
-        center=request.center,
-        scale=scale,
-        epsilon=summary.epsilon,
-        has_rows=summary.factor is not None,
-    )
-    scatter = summary.scatter * kept[:, None, :] * kept[:, :, None]
-    rows = None if summary.factor is None else summary.factor * kept[:, None, :]
-    if not request.center:
-        lift = (summary.total_weight**0.5 * mean)[:, None, :]
-        scatter, rows = (
-            scatter + lift.mT * lift,
-            None if rows is None else xp.concat([lift, rows], axis=1),
-        )
-    units, width = 1 / (columns.scale * divisor**0.5), mean.shape[-1]
-    shares = xp.where(summary.diagonal > 0, summary.column_errors / summary.diagonal, 0.0)
-    share = xp.max(shares * kept, axis=-1, keepdims=True)
-    return _direct.Covariance(
-        matrix=scatter * units[:, None, :] * units[:, :, None],
-        rows=rows,
-        offset=xp.zeros_like(mean),
-        given=xp.full_like(mean, 1e300) if summary.typical is None else summary.typical,
-        columns=columns,
-        is_wide=False,
-        rounding=_direct.rounding_of(width, terms=2**14) + share * width**0.5,
-        stored_rounding=share if rows is None else factors.RESOLVED,
-        is_in_range=_direct.is_in_range(xp, columns, is_scaled=scale is not None),
-    )
-
-
 def _at_home(
     result: Result, engine: Engine, home: Engine, shape: Shape, per_axis: Shape, is_single: bool
 ) -> tuple[Result, Layout]:
@@ -246,7 +198,7 @@ def _at_home(
 
 
 def _longest_side(engine: Engine) -> int:
-    return _LONGEST_SIDE_ON_GPU if engine.on_gpu else LONGEST_SIDE
+    return _LONGEST_SIDE_ON_GPU if engine.on_gpu else _direct.LONGEST_SIDE
 
 
 def _ran_on(engine: Engine, home: Engine) -> tuple[str, str]:

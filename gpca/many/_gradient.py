@@ -16,11 +16,11 @@ from typing import Any
 import torch
 
 from gpca import _direct
-from gpca._backends import Array
+from gpca._backends import Array, stacks
 from gpca._decomposition import Request
+from gpca._decomposition.whole import WholeOperator
 from gpca._inputs import aligned_shape
 from gpca._result import ARRAYS, Result
-from gpca._short import scale_for
 from gpca.many._members import Members
 
 _TIE = 1e-10  # Variances that differ by less than this share of their size are equal.
@@ -38,18 +38,17 @@ def with_graph(result: Result, members: Members, request: Request, sample_weight
         # Whatever a member with too few rows comes to, these two stop it on its way back.
         X, weights = where_fitted(members.whole(), 0.0), _weights(members, sample_weight)
         weights = None if weights is None else where_fitted(weights, 0.0)
-        centred, scale = _direct.centre(home.xp, X, weights), scale_for(home, request, X, weights)
-        covariance = _direct.covariance(
-            home.xp, centred, center=request.center, scale=scale, epsilon=result.epsilon
-        )
-        columns = covariance.columns
-        rows = covariance.rows / (columns.scale * (columns.total_weight - 1) ** 0.5)[:, None, :]
+        options = {"full": False, "extremes": request.needs_extremes}
+        whole = _direct.summarise(home, X, weights, result.epsilon, **options)
+        operator = WholeOperator(whole, request)
+        columns = operator.problem
+        rows = operator.rows / stacks.with_axis(columns.divisor) ** 0.5
         known = where_fitted(result.explained_variance, 0.0), where_fitted(result.components, 0.0)
         variances, components = _Spectrum.apply(rows, *known)
-        fields = components[:, :k], variances[:, :k], columns.mean, columns.scale, columns.variances
+        fields = components[:, :k], variances[:, :k], columns.mean, columns.scale, columns.diagonal
         tracked = dict(zip(ARRAYS, fields, strict=True))
         if weights is not None:
-            tracked["total_weight"] = columns.total_weight[:, 0]
+            tracked["total_weight"] = whole.summary.total_weight[:, 0]
         return result._replace(**{name: where_fitted(tracked[name], math.nan) for name in tracked})
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import HOST, Array, Device, Engine, choose_engine, engine_of, sparse
+from gpca._direct import MOST_NUMBERS
 from gpca._inputs import (
     ArrayTable,
     Table,
@@ -24,7 +25,6 @@ from gpca._inputs import (
 from gpca._inputs.weights import LARGEST_WEIGHT
 from gpca._moments import Moments
 from gpca._result import Shape, name_member
-from gpca._short import MOST_NUMBERS
 from gpca._warnings import BadValue, brief
 
 # Numbers in a piece. With fewer, threads queue for the GIL, and with more they leave the cache.

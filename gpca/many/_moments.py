@@ -15,11 +15,10 @@ from gpca._backends.room import check_room
 from gpca._backends.tracing import untraced
 from gpca._covariance import factor as factors
 from gpca._covariance.one_pass import check_finite
-from gpca._covariance.products import DOUBLE_ROUNDING
 from gpca._covariance.running import Merge
 from gpca._covariance.shift import some_rows, typical_squares
 from gpca._covariance.stream import Stream
-from gpca._covariance.summary import TRACE, Summary, joined
+from gpca._covariance.summary import Summary, joined
 from gpca._moments import MomentsBase
 from gpca._storage import summaries
 from gpca._warnings import located
@@ -127,25 +126,10 @@ def _summarise(
 ) -> Summary:
     xp = stacks.namespace_of(engine)
     X, weights = members.read(engine, piece, rows), members.read_weights(engine, piece, rows)
-    centred, factor = _direct.centre(xp, X, weights), None
-    scatter = centred.rows.mT @ centred.rows
-    squares = xp.linalg.diagonal(scatter)
-    varies = xp.astype(stacks.varies(xp, centred.rows, squares), xp.float64)
-    origin, offset = centred.origin, centred.offset
+    summary, _, given, _ = _direct.summarise(engine, X, weights, members.table.epsilon, full=True)
+    changes = {"typical": typical_squares(xp, some_rows(xp, given))}
     if with_factor:  # From the mean, since the first row may be an outlier that rounds the others.
-        origin = origin + offset
-        shifted = stacks.subtract(xp, X, origin[:, None, :])
-        shifted = shifted if weights is None else xp.where(weights[..., None] > 0, shifted, 0.0)
-        offset, factor = factors.of_block(engine, shifted, weights)
-    return Summary(
-        engine=engine,
-        n_samples=centred.n_samples,
-        total_weight=centred.total_weight,
-        epsilon=members.table.epsilon,
-        origin=origin,
-        offset=offset,
-        scatter=scatter,
-        column_errors=DOUBLE_ROUNDING * squares + TRACE * varies,
-        factor=factor,
-        typical=typical_squares(xp, some_rows(xp, centred.given)),
-    )
+        changes["origin"] = summary.mean
+        shifted = stacks.subtract(xp, given, summary.mean[:, None, :])
+        changes["offset"], changes["factor"] = factors.of_block(engine, shifted, weights)
+    return dataclasses.replace(summary, **changes)

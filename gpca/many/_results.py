@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gpca._backends import Engine, stacks
-from gpca._decomposition import Request, rules
-from gpca._direct import Covariance
+from gpca import _direct
+from gpca._backends import HOST, Engine
+from gpca._decomposition import Request
+from gpca._decomposition.orthonormal import complete, fix_signs
+from gpca._decomposition.whole import Whole
 from gpca._inputs.table import DOUBLE_EPSILON
 from gpca._inputs.weights import LEAST_WEIGHT
 from gpca._result import ARRAYS, NUMBERS, Result, Shape, name_member
-from gpca._short.second_look import LOOSEST_TOL
 from gpca._warnings import BadValue, located
-from gpca.many._piece import fit_piece
 
 
 def blank(
@@ -48,12 +48,12 @@ def blank(
     )
 
 
-def fill_piece(
-    result: Result, piece: slice, engine: Engine, covariance: Covariance, tol: float
-) -> None:
+def fill_piece(result: Result, piece: slice, whole: Whole, request: Request) -> None:
     """Threads may fill different pieces at once."""
-    xp, k = stacks.namespace_of(engine), result.components.shape[1]
-    if part := fit_piece(xp, covariance, engine.from_host(result.passes[piece] > 0), k, tol):
+    request = dataclasses.replace(request, n_components=result.components.shape[1])
+    is_fitted = result.passes[piece] > 0
+    is_wanted = bool(is_fitted.all()) or whole.summary.engine.from_host(is_fitted)
+    if part := _direct.decompose(whole, request, is_wanted):
         for name in ARRAYS + NUMBERS:
             getattr(result, name)[piece, ...] = getattr(part, name)
 
@@ -67,7 +67,7 @@ def fill_the_rest(
     refuse_bad_value: Callable[[int], None] = lambda member: None,
 ) -> None:
     """Call `solve` on each member that the pieces left unresolved."""
-    is_settled = engine.to_host(result.error) <= min(request.tol, LOOSEST_TOL)
+    is_settled = engine.to_host(result.error) <= request.tol
     k = result.components.shape[1]
     for member in map(int, np.flatnonzero(result.is_fitted & ~is_settled)):
         count = min(k, int(result.n_samples[member]))
@@ -88,8 +88,7 @@ def _padded(result: Result, k: int) -> Result:
     if (count := len(result.components)) == k:
         return result
     components = np.pad(result.components, ((0, k - count), (0, 0)))
-    is_missing, is_used = np.arange(k) >= count, result.column_variances > 0
-    components = stacks.orthonormal(np, components, is_missing, is_used)
-    components[count:] *= rules.signs_of(np, components[count:])
+    complete(HOST, components, count, result.column_variances > 0)
+    fix_signs(HOST, components[count:])
     variances = np.pad(result.explained_variance, (0, k - count))
     return result._replace(components=components, explained_variance=variances)

@@ -9,7 +9,6 @@ import gpca
 from gpca._backends.numpy import NumpyEngine
 from gpca._decomposition import refine
 from gpca._decomposition.measure import mismatch
-from gpca._short import second_look
 from tests.reference import assert_exact, normal, true_error, with_singular_values
 
 
@@ -175,10 +174,8 @@ def test_a_corrupt_refinement_is_never_returned(solver, monkeypatch):
     spoilt = spoil(
         monkeypatch, refine, "_orthonormal", lambda it: (it[0], turned(it[1], 0, -1, 0.1))
     )
-    short = spoil(monkeypatch, second_look, "_refined", lambda it: (it[0] * 1.001, it[1]))
     assert_exact(gpca.fit(X, solver=solver), X)
     assert spoilt
-    assert bool(short) == (solver == "auto")
 
 
 @pytest.mark.parametrize(("gap", "coupling"), itertools.product([0, 1e-6, 1e-2], [1e-7, 1e-4]))

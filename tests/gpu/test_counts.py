@@ -50,11 +50,11 @@ def further_bytes(emulator, X, k, axis=0, **options):
 
 @pytest.mark.parametrize(
     ("shape", "k", "offset", "most"),
-    [((180_000, 100), 10, 0, 1.5), ((180_000, 100), 10, 100, 2.5), ((18_000, 768), 64, 0, 3.1)],
+    [((180_000, 100), 10, 0, 1.5), ((180_000, 100), 10, 100, 4.5), ((18_000, 768), 64, 0, 3.1)],
     ids=["narrow", "far from zero", "wide"],
 )
 def test_the_covariance_solver_moves_few_bytes(emulator, shape, k, offset, most):
-    X = singles(*shape) + offset
+    X = singles(*shape) + offset  # Far from zero, each of the two passes shifts a copy.
     moved, model = further_bytes(emulator, X, k, solver="covariance")
     assert 1 <= moved <= most
     assert model.info.passes == 2  # The second is the thin product of the measurement.
@@ -94,7 +94,8 @@ def test_ordinary_data_keeps_float32_products(emulator, dtype, weighted, offset)
     model, counts = emulator.count(gpca.fit, X, 8, device="cuda", sample_weight=weights)
     assert model.info.passes == 2
     assert counts.uploaded < 1.05 * (X.nbytes + 2 * 8 * len(X) * weighted)
-    assert counts.flops32 >= product_flops(X) > 100 * counts.flops64
+    of_probes = 2 * len(X) * 10**2  # The covariance of the measurement's scores.
+    assert counts.flops32 >= product_flops(X) > 100 * (counts.flops64 - of_probes)
     assert_exact(model, X.astype(np.float64), weights=weights)
 
 

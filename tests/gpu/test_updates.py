@@ -53,10 +53,12 @@ def test_every_update_waits_once_and_fading_never(emulator, extra, precision, n_
         assert gpca.fit(moments, 3).explained_variance == pytest.approx(exact, rel=1e-5)
 
 
-def test_a_sparse_update_waits_a_few_times_whatever_its_size(emulator):
-    batches = [cupy_sparse.csr_matrix(cupy.asarray(normal(n, 20).clip(0))) for n in (32, 20_000)]
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_sparse_update_waits_a_few_times_whatever_its_size(emulator, dtype):
+    dense = (cupy.asarray(normal(n, 20, dtype=dtype).clip(0)) for n in (32, 20_000))
+    batches = [cupy_sparse.csr_matrix(batch) for batch in dense]
     small, large = (emulator.count(gpca.Moments().update, batch)[1].waits for batch in batches)
-    assert small == large <= 4
+    assert small == large <= 4 + (dtype == "float64")  # It is tested for near singularity.
 
 
 def test_a_mask_broadcasts_and_the_caller_may_reuse_its_buffers():

@@ -18,13 +18,14 @@ from tests.reference import normal
 @pytest.fixture
 def spoil(monkeypatch):
     """Make every fit change one of its results, and say nothing."""
-    make_model = _fit.model_of
+    make_model = _fit._model
 
     def install(name, change, **others):
-        def spoilt(result):
-            return make_model(result._replace(**{name: change(getattr(result, name))}, **others))
+        def spoilt(result, *arguments):
+            changed = {name: change(getattr(result, name))}
+            return make_model(result._replace(**changed, **others), *arguments)
 
-        monkeypatch.setattr(_fit, "model_of", spoilt)
+        monkeypatch.setattr(_fit, "_model", spoilt)
 
     return install
 
@@ -84,7 +85,7 @@ def test_each_kind_of_wrong_result_is_a_miss(name, change, fault, spoil):
 @pytest.mark.parametrize("count", [1, 5])
 def test_a_wrong_count_for_a_fraction_is_a_miss(count, monkeypatch):
     assert verdict_on(0.95).outcome == "right"
-    monkeypatch.setattr("gpca._short.apply_rule", lambda *_: count)
+    monkeypatch.setattr("gpca._decomposition.judge.apply_rule", lambda *_: count)
     assert verdict_on(0.95).outcome == "miss"
 
 

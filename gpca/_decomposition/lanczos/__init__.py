@@ -128,7 +128,7 @@ class Search:
             is_null = values <= goal.floor + ritz.rounding[: len(values)] * self._unit
             if (is_last := is_null | (values.cumsum() > goal.total)).any() or basis.is_exhausted:
                 return int(is_last.argmax()) + 1 if is_last.any() else len(values)
-            highest = values + bound(basis, ritz, likely).shortfall[:likely] * self._unit
+            highest = values + bound(basis, ritz, likely).truncation[:likely] * self._unit
             least = least_count(highest, goal.total, basis.room)
             likely = min(basis.room, max(least, likely + likely // 3))
             check(least, likely)
@@ -141,7 +141,7 @@ class Search:
         # The number of vectors after which the next check is made. Few searches need under half.
         half = usual_vectors(count, self._basis.block) / 2 / self._basis.block
         due = self._basis.block * self._steps_to_next_check(half, goal)
-        stuck_at = math.inf  # The largest shortfall when the wanted pairs were last found final.
+        stuck_at = math.inf  # The largest truncation when the wanted pairs were last found final.
         while True:
             basis = self._basis
             basis.reserve(basis_rows(count, basis.block))
@@ -157,7 +157,7 @@ class Search:
             targets = self._targets(ritz, count, goal)
             # Once a residual is no more than rounding, further products can't help.
             is_exact = ritz.residual_norms[:count] <= ritz.rounding[:count]
-            is_met = (bounds.shortfall[:count] <= targets) & (is_exact | (not goal.exact_axes))
+            is_met = (bounds.truncation[:count] <= targets) & (is_exact | (not goal.exact_axes))
             is_final = is_met | is_exact
             if goal.may_split and (cut := _count_to_lock(ritz, bounds, count, goal.aim)):
                 return self._spectrum(ritz, bounds).first(cut), True
@@ -171,10 +171,10 @@ class Search:
                 continue
             if is_final.all():
                 # In a crowd, the bounds also hang on later pairs, which may still be improving.
-                shortfall = bounds.shortfall[:count].max()
-                if bounds.n_apart >= count or not shortfall < stuck_at / 2:
+                truncation = bounds.truncation[:count].max()
+                if bounds.n_apart >= count or not truncation < stuck_at / 2:
                     return self._spectrum(ritz, bounds), True
-                stuck_at = shortfall
+                stuck_at = truncation
             steps = _steps_left(ritz, count, basis.block, targets)
             if self._should_give_up(count, steps, goal):
                 return self._spectrum(ritz, bounds), False
@@ -237,13 +237,13 @@ class Search:
         return math.ceil(min(max(steps_left, steps_per_check / 2), 4 * steps_per_check))
 
     def _spectrum(self, ritz: Ritz, bounds: Bounds) -> Spectrum:
-        count, unit = len(bounds.shortfall), self._unit
+        count, unit = len(bounds.truncation), self._unit
         return Spectrum(
             values=ritz.values[:count] * unit,
             axes=self._basis.axes(ritz, count),
             rounding=ritz.rounding[:count] * unit,
-            shortfall=bounds.shortfall * unit,
-            ceiling=bounds.ceiling * unit,
+            truncation=bounds.truncation * unit,
+            remainder=bounds.remainder * unit,
         )
 
 
@@ -254,7 +254,7 @@ def _count_to_lock(ritz: Ritz, bounds: Bounds, count: int, aim: float) -> int:
     is_hidden = last > 0 and np.any(ritz.rounding[:count] > aim * ritz.values[:count])
     if not (cut and is_hidden) or ritz.values[cut] > _LARGE * last:
         return 0
-    return cut if bounds.shortfall[:cut].sum() < aim * last / 8 else 0
+    return cut if bounds.truncation[:cut].sum() < aim * last / 8 else 0
 
 
 def _steps_left(ritz: Ritz, count: int, block: int, targets: HostArray) -> float:

@@ -32,13 +32,13 @@ from gpca._decomposition.lanczos.basis import Basis, Ritz
 
 _RISK = 1e-6  # The chance that the start has less of a given eigenvector than is assumed.
 _MOST_FREEDOM = 8  # Counting on more degrees of freedom would save very few products.
-_BISECTIONS = 8  # These find the ceiling's height above the Ritz values to within a fifth.
+_BISECTIONS = 8  # These find the remainder's height above the Ritz values to within a fifth.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bounds:
-    shortfall: HostArray  # For the wanted Ritz values, and then any others that stand apart.
-    ceiling: float  # The most variance in any direction orthogonal to those.
+    truncation: HostArray  # For the wanted Ritz values, and then any others that stand apart.
+    remainder: float  # The most variance in any direction orthogonal to those.
     n_apart: int
 
 
@@ -56,30 +56,30 @@ def bound(basis: Basis, ritz: Ritz, count: int) -> Bounds:
     """Bound the first `count` eigenvalues."""
     values = ritz.values
     if basis.is_exhausted:
-        ceiling = abs(values[count]) + ritz.rounding[count] if count < len(values) else 0.0
-        return Bounds(shortfall=np.zeros(count), ceiling=ceiling, n_apart=count)
+        remainder = abs(values[count]) + ritz.rounding[count] if count < len(values) else 0.0
+        return Bounds(truncation=np.zeros(count), remainder=remainder, n_apart=count)
     spare = spare_count(basis.block)
     least = least_overlap(basis.block - spare) / math.sqrt(basis.room)
     apart = _count_apart(basis, ritz, min(count + spare, len(values) - spare), least)
-    ceiling = _ceiling(basis, ritz, apart, least)
+    remainder = _remainder(basis, ritz, apart, least)
     size = max(count, apart)
-    upper = bordered_bounds(values[:apart], ritz.residuals[:apart], ceiling, size)
+    upper = bordered_bounds(values[:apart], ritz.residuals[:apart], remainder, size)
     return Bounds(
-        shortfall=np.maximum(upper - values[:size], 0),
-        ceiling=abs(ceiling) + ritz.rounding[apart],
+        truncation=np.maximum(upper - values[:size], 0),
+        remainder=abs(remainder) + ritz.rounding[apart],
         n_apart=apart,
     )
 
 
 def bordered_bounds(
-    values: HostArray, residuals: HostArray, ceiling: float, count: int
+    values: HostArray, residuals: HostArray, remainder: float, count: int
 ) -> HostArray:
-    """The first `count` eigenvalues of [[diag(values), residuals], [residualsᵀ, ceiling · I]]."""
+    """The first `count` eigenvalues of [[diag(values), residuals], [residualsᵀ, remainder · I]]."""
     size, border = residuals.shape
-    matrix = np.diag(np.append(values, np.full(border, ceiling)))
+    matrix = np.diag(np.append(values, np.full(border, remainder)))
     matrix[size:, :size] = residuals.T  # Only the lower triangle is read.
     # The border goes on without end, and the rest of it is coupled to nothing.
-    return np.sort(np.append(np.linalg.eigvalsh(matrix), np.full(count, ceiling)))[::-1][:count]
+    return np.sort(np.append(np.linalg.eigvalsh(matrix), np.full(count, remainder)))[::-1][:count]
 
 
 def _count_apart(basis: Basis, ritz: Ritz, most: int, least: float) -> int:
@@ -93,7 +93,7 @@ def _count_apart(basis: Basis, ritz: Ritz, most: int, least: float) -> int:
     return int(crowded.argmax()) if crowded.any() else most
 
 
-def _ceiling(basis: Basis, ritz: Ritz, apart: int, least: float) -> float:
+def _remainder(basis: Basis, ritz: Ritz, apart: int, least: float) -> float:
     """About the lowest μ at which ‖F(μ)‖ is below `least`, without the first `apart` pairs."""
     values, vectors, residuals = ritz.values[apart:], ritz.vectors[apart:], ritz.residuals[apart:]
     top = max([values[0], *(restart.values[0] for restart in basis.restarts)])

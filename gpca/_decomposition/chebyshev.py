@@ -16,7 +16,7 @@ import numpy as np
 
 from gpca._backends import HostArray
 from gpca._covariance.products import DOUBLE
-from gpca._direct import Covariance, Spectrum
+from gpca._decomposition.spectrum import Spectrum
 
 _SPARE = 8  # Vectors. They widen the gap between the values that are wanted and the rest.
 _LEAST_RATIO = 6  # Of the matrix's size to the block's. Below it, `eigh` is as quick.
@@ -27,9 +27,12 @@ _MOST_GROWTH = 1e8  # Of one axis within another's vector, which then keeps half
 _EIGH, _ROUND = 4, 3
 
 
-def find_few_axes(covariance: Covariance, count: int) -> Spectrum | None:
-    """The first `count` eigenpairs, or None if they would be slow to find or can't be proved."""
-    matrix, width = covariance.matrix, count + max(_SPARE, count // 2)
+def leading(matrix: HostArray, count: int, rounding: float) -> Spectrum | None:
+    """The first `count` eigenpairs, or None if they would be slow to find or can't be proved.
+
+    `rounding` is the error of the matrix, as a share of its largest eigenvalue.
+    """
+    width = count + max(_SPARE, count // 2)
     if len(matrix) < _LEAST_RATIO * width:
         return None
     budget = _EIGH * len(matrix) / width
@@ -41,13 +44,15 @@ def find_few_axes(covariance: Covariance, count: int) -> Spectrum | None:
         values, block, image = values[::-1], block @ turn[:, ::-1], image @ turn[:, ::-1]
         residuals = np.linalg.norm(image[:, :count] - block[:, :count] * values[:count], axis=0)
         residual, gap = math.hypot(*residuals), (values[count - 1] - values[count]) / 2
-        if not _ANGLE * gap > covariance.rounding * values[0] / 100:  # It is a tie, or nearly.
+        if not _ANGLE * gap > rounding * values[0] / 100:  # It is a tie, or nearly.
             return None
         if residual <= _ANGLE * gap:
             is_used = matrix.diagonal() != 0  # A column of zeros gets exactly no weight.
             values, axes = values[:count], block[:, :count].T * is_used
-            doubt = covariance.rounding * values[:1] + residual**2 / gap
-            return Spectrum(values, axes, doubt) if _are_first(matrix, values, axes, gap) else None
+            found = Spectrum(
+                values, axes, rounding * values[:1] + residual**2 / gap, 0.0, values[-1] - gap
+            )
+            return found if _are_first(matrix, values, axes, gap) else None
 
         # Above `edge`, the logarithm of the polynomial grows at these rates with its degree.
         edge = max(values[-1], _ANGLE * values[count - 1])

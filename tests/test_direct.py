@@ -1,15 +1,14 @@
-"""The short path gives the model that the solvers give, and gives way where it isn't sure."""
+"""A small table is fitted directly. That gives the model that the solvers give."""
 
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpca
-from gpca import _short
-from gpca._direct import Covariance
-from gpca._short.few_axes import find_few_axes
+from gpca._decomposition import chebyshev
 from tests.reference import assert_orthonormal, exact, normal, with_singular_values
 
 
@@ -44,12 +43,24 @@ OPTIONS = {
 }
 
 
-def fit_by(path, monkeypatch, X, **options):
-    with monkeypatch.context() as patch:
-        patch.setattr(_short, "path", path)
-        if path == "short":
-            patch.setattr(_short._decomposition, "solve", lambda *_: pytest.fail("It gave way."))
-        return gpca.fit(X, **options)
+def with_files_entered(function):
+    files, before = set(), sys.getprofile()
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename).name))
+    try:
+        return function(), files
+    finally:
+        sys.setprofile(before)
+
+
+def directly(X, **options):
+    model, files = with_files_entered(lambda: gpca.fit(X, **options))
+    assert "_direct.py" in files
+    assert "plan.py" not in files, "It gave way to the solvers."
+    return model
+
+
+def by_solver(X, **options):
+    return gpca.fit(X, solver="gram" if len(X) < X.shape[1] else "covariance", **options)
 
 
 def assert_same_model(model, other):
@@ -65,17 +76,18 @@ def assert_same_model(model, other):
 
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 @pytest.mark.parametrize("X", TABLES.values(), ids=TABLES)
-def test_both_paths_give_the_same_model(X, options, monkeypatch):
+def test_both_paths_give_the_same_model(X, options):
     if "sample_weight" in options:
         options = options | {"sample_weight": options["sample_weight"][: len(X)]}
-    model = fit_by("short", monkeypatch, X, **options)
-    assert_same_model(model, fit_by("solvers", monkeypatch, X, **options))
+    model = directly(X, **options)
+    assert_same_model(model, by_solver(X, **options))
 
 
 @pytest.mark.parametrize("name", ["constant columns", "steep", "repeated rows"])
-def test_every_backend_can_take_the_short_path(name, backend, monkeypatch):
-    model = fit_by("short", monkeypatch, backend.array(TABLES[name]))
-    assert_same_model(model, fit_by("solvers", monkeypatch, TABLES[name]))
+def test_a_stack_of_one_gives_that_model_on_every_backend(name, backend):
+    model = gpca.many.fit(backend.array(TABLES[name][None]))[0]
+    assert model.info.passes == 1
+    assert_same_model(model, by_solver(TABLES[name]))
 
 
 SEARCHED = {
@@ -88,10 +100,10 @@ SEARCHED = {
 
 
 @pytest.mark.parametrize("name", SEARCHED)
-def test_a_search_for_a_few_axes_finds_what_eigh_does(name, monkeypatch):
+def test_a_search_for_a_few_axes_finds_what_eigh_does(name):
     X = SEARCHED[name]
-    model = fit_by("short", monkeypatch, X, n_components=3)
-    assert_same_model(model, fit_by("short", monkeypatch, X).truncate(3))
+    model = directly(X, n_components=3)
+    assert_same_model(model, by_solver(X).truncate(3))
     assert not model.components[:, np.ptp(X, axis=0) == 0].any()
 
 
@@ -100,15 +112,15 @@ def test_a_search_is_kept_only_if_no_larger_axis_can_be_hidden_from_it():
         """The search starts from the large columns, which share nothing with the small ones."""
         matrix = np.diag(0.8 ** np.arange(200.0))
         matrix[100:, 100:] += shared
-        return find_few_axes(Covariance(matrix, None, None, None, None, False, 1e-14, True), 2)
+        return chebyshev.leading(matrix, 2, 1e-14)
 
     np.testing.assert_allclose(searched(shared=0.005).values, [1, 0.8])
     assert searched(shared=0.009) is None  # They have an axis of variance 0.9.
 
 
-def test_constant_columns_get_their_own_axes_by_both_paths(monkeypatch):
-    for path in ("short", "solvers"):
-        components = fit_by(path, monkeypatch, TABLES["constant columns"]).components
+def test_constant_columns_get_their_own_axes_by_both_paths():
+    for fit in (directly, by_solver):
+        components = fit(TABLES["constant columns"]).components
         np.testing.assert_array_equal(components[5:], np.eye(7)[[1, 4]])
         assert not components[:5, [1, 4]].any()
 
@@ -136,12 +148,6 @@ def test_a_column_whose_squares_underflow_is_not_taken_for_a_constant_one():
         gpca.fit(X, scale="standard")
 
 
-def test_a_small_fit_enters_a_dozen_files(monkeypatch):
-    monkeypatch.setattr(_short, "path", "auto")
-    files, before = set(), sys.getprofile()
-    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
-    try:
-        gpca.fit(TALL, 2)
-    finally:
-        sys.setprofile(before)
-    assert sum(file.startswith(gpca.__path__[0]) for file in files) <= 12
+def test_a_small_array_is_not_even_opened():
+    _, files = with_files_entered(lambda: gpca.fit(TALL, 2))
+    assert files.isdisjoint({"kinds.py", "rows.py", "select.py", "plan.py"})
