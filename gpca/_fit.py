@@ -195,7 +195,7 @@ def _fit_table(table: Table, request: Request, reading: Reading, solve: Solve) -
     return result._replace(
         passes=rows.passes,
         has_int64=rows.table.has_int64,
-        ran_on=(engine.name, engine.device),
+        ran_on=(engine.backend, engine.device),
         feature_names=table.names,
     )
 

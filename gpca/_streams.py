@@ -140,7 +140,7 @@ def _solve(stream: Stream, request: Request, reading: Reading, device: Device = 
     return result._replace(
         has_int64=stream.has_int64,
         is_rereadable=False,
-        ran_on=stream.ran_on or (engine.name, engine.device),
+        ran_on=stream.ran_on or (engine.backend, engine.device),
         feature_names=names,
     )
 
@@ -158,7 +158,7 @@ def _summarise_dask(X: Any, width: int, running: Running, reading: Reading) -> S
         stream = Stream(
             running=running,
             device="cpu" if fallback else device,
-            ran_on=(engine.name, engine.device),
+            ran_on=(engine.backend, engine.device),
             fallback=fallback,
         )
         # Summing the rows that are held back is work for this task.

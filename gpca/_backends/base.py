@@ -34,7 +34,7 @@ class Engine:
     _has_asked_driver = False  # Whether `likely_free_memory` allows for other programs on a GPU.
 
     def __init__(self, name: str, device: str, xp: Any, place: Any) -> None:
-        self.name = name
+        self.name = self.backend = name  # The second is what users are told.
         self.device = device
         self.xp = xp
         self.place = place  # The library's own object for the device.
@@ -64,9 +64,6 @@ class Engine:
     def can_fit(self) -> bool:
         """Whether the device has float64 arrays that can be written to."""
         return self.has_double() and self.can_write(self.zeros(1))
-
-    def tuned_for_fitting(self) -> "Engine":
-        return self
 
     def has_true_single(self) -> bool:
         """Whether float32 products keep all 24 bits at present."""
@@ -243,7 +240,7 @@ class Engine:
     def _true_squares(self, block: Array) -> Array:
         xp = self.xp
         least = xp.astype(xp.any(block != 0, axis=0), xp.float64) * SMALLEST_NORMAL
-        return xp.maximum(self.column_squares(block), least)
+        return xp.maximum(self.column_sums(block * block), least)
 
     def gram(self, block: Array) -> Array:
         """`block.T @ block`."""
@@ -261,9 +258,6 @@ class Engine:
         """`weights @ block`, or the plain sum of each column."""
         terms = block if weights is None else block * weights[:, None]
         return self._reduce(lambda x, axis: self.xp.sum(x, axis=axis, dtype=self.xp.float64), terms)
-
-    def column_squares(self, block: Array) -> Array:
-        return self.column_sums(block * block)
 
     def column_range(self, block: Array) -> tuple[Array, Array]:
         return self._reduce(self.xp.min, block), self._reduce(self.xp.max, block)

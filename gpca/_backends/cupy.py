@@ -183,9 +183,6 @@ class CupyEngine(Engine):
             return self.sums_and_squares(block)[0]
         return super().column_sums(block, weights)
 
-    def column_squares(self, block: Array) -> Array:
-        return self.sums_and_squares(block)[1]
-
     def column_range(self, block: Array) -> tuple[Array, Array]:
         return kernels.column_range(block)
 

@@ -40,11 +40,12 @@ def _skips_packing() -> bool:
 class NumpyEngine(Engine):
     has_sparse = True
 
-    def __init__(self) -> None:
+    def __init__(self, backend: str = "numpy") -> None:
         super().__init__("numpy", "cpu", array_api_compat.numpy, "cpu")
+        self.backend = backend
 
-    def __reduce__(self) -> str:
-        return "HOST"
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NumpyEngine, (self.backend,)
 
     def scope(self) -> AbstractContextManager[Any]:
         return np.errstate(all="ignore")  # Asking first would slow the transform of one row.
@@ -53,7 +54,7 @@ class NumpyEngine(Engine):
         return True
 
     def for_products(self, work: float) -> Engine:
-        return _FUSED_HOST if work >= _REPAYS_NUMBA and importlib.util.find_spec("numba") else HOST
+        return _FUSED_HOST if work >= _REPAYS_NUMBA and importlib.util.find_spec("numba") else self
 
     def can_write(self, array: Array) -> bool:
         if isinstance(array, np.ndarray):
@@ -158,9 +159,6 @@ class NumpyEngine(Engine):
             return _in_slabs(lambda slab: _ones(slab.dtype)[: len(slab)] @ slab, block)
         return _in_slabs(np.matmul, weights, block)
 
-    def column_squares(self, block: Array) -> Array:
-        return np.einsum("ij,ij->j", block, block)
-
     def shift_and_sum(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
     ) -> tuple[Array, Array]:
@@ -170,7 +168,7 @@ class NumpyEngine(Engine):
             if factors is not None:
                 totals[0] = _sums(moved, factors)
             return moved, totals
-        totals = np.array([_sums(moved, factors), self.column_squares(moved)])
+        totals = np.array([_sums(moved, factors), np.einsum("ij,ij->j", moved, moved)])
         return moved, _with_true_squares(totals, moved)
 
     def shift_and_gram(
@@ -302,3 +300,6 @@ def _sums(block: Array, factors: Array | None) -> Array:
 
 
 HOST, _FUSED_HOST = NumpyEngine(), _FusedEngine()
+# torch has no symmetric product, and its threads would compete with those of NumPy's BLAS. So NumPy
+# fits a CPU tensor, in the tensor's own memory.
+FOR_TENSORS = NumpyEngine("torch")

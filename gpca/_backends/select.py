@@ -13,7 +13,7 @@ import array_api_compat
 
 from gpca._backends import sparse
 from gpca._backends.base import Engine
-from gpca._backends.numpy import HOST
+from gpca._backends.numpy import FOR_TENSORS, HOST
 from gpca._warnings import FallbackWarning, Refused, warn
 
 Device: TypeAlias = Any  # None, a name, a GPU's index, or an array's own `device`.
@@ -82,7 +82,8 @@ def select_backend(device: Device = None, *, like: Any = None) -> Backend:
     shape = getattr(like, "shape", ())
     known = len(shape) > 1 and all(isinstance(size, int) for size in shape)
     work = math.prod(shape) * min(shape) if known else math.inf
-    engine = for_fitting(choose_engine(device, engine_of(like), work))
+    engine = choose_engine(device, engine_of(like), work)
+    engine = engine if engine.can_fit() else for_fitting(engine)
     return Backend(engine.name, engine.device, engine.xp)
 
 
@@ -138,9 +139,11 @@ def find_engine(device: Device, home: Engine, work: float = math.inf) -> tuple[E
 
 
 def for_fitting(engine: Engine) -> Engine:
-    """The engine itself if it has writable float64 arrays, and otherwise the nearest that has."""
+    """The engine that fits in this one's place. It has writable float64 arrays."""
+    if engine.name == "torch" and not engine.on_gpu:
+        return FOR_TENSORS
     if engine.can_fit():
-        return engine.tuned_for_fitting()
+        return engine
     if engine.device.startswith("cuda"):  # Such as JAX, whose arrays CuPy reads in place.
         return choose_engine(engine.device, HOST)
     return HOST
@@ -219,18 +222,18 @@ def _parse(device: Device) -> tuple[str, int | None]:
 
 
 def _cpu_for(home: Engine) -> Engine:
-    return _torch().on_device("cpu") if home.name == "torch" else HOST
+    return _torch().on_device("cpu") if home.backend == "torch" else HOST
 
 
 def _mps_for(home: Engine) -> Engine | str:
     if _has_mps():
-        return _torch().on_device("mps:0") if home.name == "torch" else home
+        return _torch().on_device("mps:0") if home.backend == "torch" else home
     return "torch sees no Apple GPU. Import torch on a Mac that has one, or pass device='cpu'"
 
 
 def _cuda_for(home: Engine, index: int | None) -> Engine | str:
     """A CUDA engine, or the reason why there is none."""
-    if home.name == "torch":
+    if home.backend == "torch":
         if not _torch_gpus():
             return (
                 "the data is a tensor and torch sees no CUDA device. Check nvidia-smi, and "

@@ -119,7 +119,10 @@ class Slices:
         self._misfit = xp.maximum(self._misfit, misfit)
 
         rounded -= run
-        dropped, left_out = engine.column_squares(rounded), self._left_out(stack, rows)[:width]
+        dropped, left_out = (
+            engine.sums_and_squares(rounded)[1, :],
+            self._left_out(stack, rows)[:width],
+        )
         self._account += xp.stack([dropped, left_out * unit * unit, slack * unit * unit])
         product *= unit
         product *= unit[:, None]

@@ -121,7 +121,7 @@ def column_sums(engine: Engine, block: Array, weights: Array | None = None) -> A
 
 def column_squares(engine: Engine, block: Array) -> Array:
     if not is_sparse(block):
-        return engine.column_squares(block)
+        return engine.sums_and_squares(block)[1, :]
     return column_sums(engine, _with_values(block, block.data * block.data))
 
 

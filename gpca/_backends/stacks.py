@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
-from gpca._backends.numpy import HOST
+from gpca._backends.numpy import HOST, NumpyEngine
 
 _LOW_BITS = 2**11 - 1  # Without these, float64 holds any 64-bit integer.
 # NumPy starts its inner loop afresh for each row. So where the rows of a stack are this short, they
@@ -25,7 +25,7 @@ _QUICK_NUMPY = types.SimpleNamespace(
 
 
 def namespace_of(engine: Engine) -> Any:
-    return _QUICK_NUMPY if engine is HOST else engine.xp
+    return _QUICK_NUMPY if isinstance(engine, NumpyEngine) else engine.xp
 
 
 def subtract(xp: Any, X: Array, origin: Array) -> Array:

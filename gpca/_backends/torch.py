@@ -1,15 +1,14 @@
 """PyTorch, on the tensor's own device. Imported only once torch itself has been."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import array_api_compat.torch
 import numpy as np
 import torch
 
-from gpca._backends.base import Array, Engine, Item, Result
-from gpca._backends.numpy import HOST
+from gpca._backends.base import Array, Engine
 from gpca._backends.torch_cuda import OnCuda
 
 
@@ -46,9 +45,6 @@ class TorchEngine(Engine):
 
     def has_double(self) -> bool:
         return bool(self.place.type != "mps")
-
-    def tuned_for_fitting(self) -> Engine:
-        return self if self.on_gpu else _CpuFittingEngine(self.place)
 
     def has_true_single(self) -> bool:
         # The setting is shared by every thread, so it is read and never changed. It reflects
@@ -98,54 +94,6 @@ class TorchEngine(Engine):
 
 class _CudaEngine(OnCuda, TorchEngine):
     pass
-
-
-_DTYPES = {torch.float32: np.float32, torch.float64: np.float64, None: None}
-
-
-def _by_numpy(name: str) -> Any:
-    """The host's primitive, on the memory of CPU tensors."""
-
-    def primitive(self: TorchEngine, *given: Any) -> Any:
-        result = getattr(HOST, name)(
-            *(self.to_host(each) if torch.is_tensor(each) else _DTYPES[each] for each in given)
-        )
-        wrap = torch.from_numpy
-        return tuple(map(wrap, result)) if isinstance(result, tuple) else wrap(result)
-
-    return primitive
-
-
-class _CpuFittingEngine(TorchEngine):
-    """torch has no symmetric product, and its threads would compete with those of NumPy's BLAS.
-
-    So in a fit, which autograd never sees, NumPy does the steps on each block.
-    """
-
-    gram = _by_numpy("gram")
-    multiply = _by_numpy("multiply")
-    subtract = _by_numpy("subtract")
-    accumulate = _by_numpy("accumulate")
-    column_sums = _by_numpy("column_sums")
-    column_squares = _by_numpy("column_squares")
-    sums_and_squares = _by_numpy("sums_and_squares")
-    shift_and_sum = _by_numpy("shift_and_sum")
-    shift_and_gram = _by_numpy("shift_and_gram")
-    triangle = _by_numpy("triangle")
-
-    def spread(
-        self, task: Callable[[Iterable[Item]], Result], items: Sequence[Item], scratch: int
-    ) -> list[Result]:
-        inference, with_grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
-
-        def scoped(run: Iterable[Item]) -> Result:  # Each thread has modes of its own.
-            with self.scope(), torch.inference_mode(inference), torch.set_grad_enabled(with_grad):
-                return task(run)
-
-        return HOST.spread(scoped, items, scratch)
-
-    def between_passes(self) -> contextlib.AbstractContextManager[Any]:
-        return HOST.between_passes()
 
 
 def _extent(tensor: Array) -> tuple[int, int]:

@@ -130,9 +130,6 @@ class OnCuda(Engine):
     def column_sums(self, block: Array, weights: Array | None = None) -> Array:
         return sum(_wide_sums(*piece) for piece in _pieces(block, weights))
 
-    def column_squares(self, block: Array) -> Array:
-        return self.sums_and_squares(block)[1]
-
     def column_range(self, block: Array) -> tuple[Array, Array]:
         # torch compares neither float8 nor the wider unsigned integers.
         is_comparable = block.is_floating_point() and block.itemsize > 1

@@ -74,7 +74,7 @@ def _repays_a_search(problem: Problem, matrix: Array) -> bool:
     if share < 1 / _SLOWER_IF_FLAT:
         return True
     # Σ λ² / (Σ λ)² is 1 / m for m equal variances, and the sum of the squared entries is Σ λ².
-    squares = problem.engine.xp.sum(problem.engine.column_squares(matrix / problem.total))
+    squares = problem.engine.xp.sum(problem.engine.sums_and_squares(matrix / problem.total)[1, :])
     return bool(squares * size > UNEVEN)
 
 
@@ -111,7 +111,7 @@ def _unseen_noise(problem: Problem, axes: Array, noise: HostArray) -> float:
     """The most noise that a unit vector orthogonal to these axes can gather."""
     engine, order = problem.engine, np.argsort(-noise)
     # Such a vector fills the noisiest columns first, each as far as the axes leave room.
-    room = np.abs(1 - engine.to_host(engine.column_squares(axes)))[order]
+    room = np.abs(1 - engine.to_host(engine.sums_and_squares(axes)[1, :]))[order]
     left = np.maximum(1 - (np.cumsum(room) - room), 0)
     return float(np.minimum(room, left) @ noise[order])
 

@@ -99,7 +99,7 @@ def _unit_columns(rows: Rows, size: int, *, center: bool) -> HostArray:
     values = rows.engine.to_host(rows.sample(size))
     if center:
         values = values - values.mean(axis=0)
-    lengths = np.sqrt(HOST.column_squares(values))
+    lengths = np.sqrt(np.einsum("ij,ij->j", values, values))
     is_usable = (lengths > 0) & np.isfinite(lengths)
     units: HostArray = values / lengths
     return units if is_usable.all() else units[:, is_usable]

@@ -178,7 +178,8 @@ class Rows:
     def move_to_device(self, spare: float) -> None:
         """Upload the table once for several passes, if that leaves `spare` bytes free."""
         table, engine, xp = self.table, self.engine, self.engine.xp
-        if self._source.home == engine or not self.can_stay_on_device(spare):
+        is_far = self._source.home != engine and (engine.on_gpu or self._source.home.on_gpu)
+        if not (is_far and self.can_stay_on_device(spare)):
             return
         if self.is_sparse:
             whole = self._read(slice(0, table.n_rows))

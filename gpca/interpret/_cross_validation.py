@@ -103,7 +103,7 @@ def _squared_errors(model: Model, rows: HostArray, held: NDArray[np.intp]) -> Ho
         # The axes are given back one by one from the last, since taking them away would cancel.
         products = scores.T @ scores
         overlaps = 2 * scores.T @ left + (np.triu(products) + np.triu(products, 1)) @ axes
-        steps = np.vstack([axes * overlaps, HOST.column_squares(left)])
+        steps = np.vstack([axes * overlaps, np.einsum("ij,ij->j", left, left)])
         squares += np.cumsum(steps[::-1], axis=0)[::-1]
     room = 1 - np.cumsum(np.vstack([np.zeros(model.n_features), axes**2]), axis=0)
     # The rest of a row says nothing of a column that is an axis by itself, so its mean is used.

@@ -8,7 +8,16 @@ import array_api_compat
 import numpy as np
 
 from gpca import _decomposition, _direct
-from gpca._backends import HOST, Device, Engine, device_name, guarded, stacks
+from gpca._backends import (
+    HOST,
+    Device,
+    Engine,
+    choose_engine,
+    device_name,
+    for_fitting,
+    guarded,
+    stacks,
+)
 from gpca._backends.tracing import untraced_function
 from gpca._decomposition import Request
 from gpca._decomposition.whole import Whole
@@ -16,7 +25,7 @@ from gpca._inputs import Rows, name_column, with_small_integers
 from gpca._inputs.arguments import check_flag, check_scale, check_tol, check_whiten
 from gpca._model.advice import warn_of
 from gpca._result import Layout, Result, Shape, Whiten
-from gpca.many._members import Members, check_per_axis, in_pieces, working_engine
+from gpca.many._members import Members, check_per_axis, in_pieces
 from gpca.many._models import Models, check_shared_count, models_of
 from gpca.many._moments import Moments
 from gpca.many._results import blank, fill_piece, fill_the_rest
@@ -112,7 +121,7 @@ def _fit_rows(
             "holds the features, and those that per_axis doesn't name hold the rows."
         )
     k = _count_for(request, n, d)
-    engine = working_engine(device, members.home, work=members.count * n * d * min(n, d))
+    engine = for_fitting(choose_engine(device, members.home, members.count * n * d * min(n, d)))
     xp, solver = stacks.namespace_of(engine), "gram" if n < d else "covariance"
 
     def take(piece: slice, _: list[slice]) -> None:
@@ -164,7 +173,7 @@ def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Re
     d, epsilon = summary.origin.shape[-1], summary.epsilon
     k = _count_for(request, int(np.max(running.n_samples)) or d, d)
     device = stream.device if device is None else device
-    engine = working_engine(device, summary.engine, work=10 * count * d**3)
+    engine = for_fitting(choose_engine(device, summary.engine, 10 * count * d**3))
 
     def take(piece: slice) -> None:
         fill_piece(result, piece, Whole(summary.part(piece)), request)
@@ -194,17 +203,11 @@ def _at_home(
         result = result.convert(lambda array: where.adopt(array, engine))
     is_single |= not home.has_double()
     layout = Layout(shape=shape, per_axis=per_axis, is_single=is_single, home=home, engine=where)
-    return result._replace(ran_on=_ran_on(engine, home)), layout
+    return result._replace(ran_on=(engine.backend, engine.device)), layout
 
 
 def _longest_side(engine: Engine) -> int:
     return _LONGEST_SIDE_ON_GPU if engine.on_gpu else _direct.LONGEST_SIDE
-
-
-def _ran_on(engine: Engine, home: Engine) -> tuple[str, str]:
-    """As in `gpca.fit`, NumPy's work on the memory of a tensor counts as torch's."""
-    named = home if home.name == "torch" and home.device == engine.device else engine
-    return named.name, named.device
 
 
 def _count_for(request: Request, n: int, d: int) -> int:

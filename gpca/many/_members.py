@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._backends import HOST, Array, Device, Engine, choose_engine, engine_of, sparse
+from gpca._backends import HOST, Array, Engine, engine_of, sparse
 from gpca._direct import MOST_NUMBERS
 from gpca._inputs import (
     ArrayTable,
@@ -59,14 +59,6 @@ def order_of_axes(shape: Shape, per_axis: Shape | None) -> tuple[Shape, int]:
             "other than the last, which holds the features."
         )
     return (*axes, *(axis for axis in range(ndim) if axis not in axes)), len(axes)
-
-
-def working_engine(device: Device, home: Engine, work: float = math.inf) -> Engine:
-    """A tensor on the CPU is worked on by NumPy, whose threads can each take a piece."""
-    engine = choose_engine(device, home, work)
-    if not engine.can_fit():  # As for JAX, and Apple's GPU.
-        return choose_engine(engine.device, HOST) if engine.device.startswith("cuda") else HOST
-    return HOST if engine.name == "torch" and not engine.on_gpu else engine
 
 
 class Members:

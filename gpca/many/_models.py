@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gpca import _storage
-from gpca._backends import HOST, Array, Engine, guarded
+from gpca._backends import HOST, Array, Engine, for_fitting, guarded
 from gpca._backends.tracing import untraced
 from gpca._decomposition.count import check_count
 from gpca._model import Model, model_of, shared
@@ -15,7 +15,7 @@ from gpca._result import Layout, Result, Shape, Whiten, name_member
 from gpca._storage import results
 from gpca._warnings import brief
 from gpca.many import _maps
-from gpca.many._members import Members, working_engine
+from gpca.many._members import Members
 
 
 class Models(_storage.Saved):
@@ -237,7 +237,7 @@ class Models(_storage.Saved):
                 return self._map(X.cpu(), width, result_width, function).to(home.place)
             with home.scope():
                 return _maps.in_one_piece(function, members, self._on(home))
-        engine = working_engine(None, home)
+        engine = for_fitting(home)
         return _maps.in_pieces(function, members, self._on(engine), engine, result_width)
 
 

@@ -10,7 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpca import _direct
-from gpca._backends import Device, Engine, guarded, stacks, usable_device
+from gpca._backends import (
+    Device,
+    Engine,
+    choose_engine,
+    for_fitting,
+    guarded,
+    stacks,
+    usable_device,
+)
 from gpca._backends.room import check_room
 from gpca._backends.tracing import untraced
 from gpca._covariance import factor as factors
@@ -22,7 +30,7 @@ from gpca._covariance.summary import Summary, joined
 from gpca._moments import MomentsBase
 from gpca._storage import summaries
 from gpca._warnings import located
-from gpca.many._members import Members, check_per_axis, working_engine
+from gpca.many._members import Members, check_per_axis
 
 
 class Moments(MomentsBase):
@@ -81,7 +89,7 @@ class Moments(MomentsBase):
 
 
 def _with_batch(stream: Stream, members: Members) -> Stream:
-    engine, d = working_engine(stream.device, members.home), members.width
+    engine, d = for_fitting(choose_engine(stream.device, members.home)), members.width
     if (earlier := stream.running.engine) and earlier.on_gpu:  # The sums stay there.
         engine = earlier
     with engine.scope():
