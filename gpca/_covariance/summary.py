@@ -126,7 +126,7 @@ class Summary:
         return dataclasses.replace(self, factor=factor)
 
     def on(self, engine: Engine) -> "Summary":
-        if engine == self.engine:
+        if engine is self.engine:
             return self
         return self.convert(lambda array: engine.adopt(array, self.engine), engine=engine)
 

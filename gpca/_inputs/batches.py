@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gpca._inputs.frame import is_frame
+from gpca._inputs.fields import is_table, likeliest, likeness, n_axes
 from gpca._inputs.kinds import (
     as_array,
     as_table,
     check_width,
     is_array_like,
     is_collated,
-    is_table,
 )
 from gpca._inputs.names import Names, index_of, some_of
 from gpca._inputs.stack import Stack, in_batch
@@ -89,17 +88,16 @@ def _refusal_of_dict(batch: Mapping[Any, Any]) -> str:
     if not batch:
         return f"A batch is an empty {type(batch).__name__}. Pass batches that are arrays."
     keys = list(batch)
-    key = max(keys, key=lambda key: _likeness_to_features(batch[key]))
-    n_axes = _n_axes(batch[key])
+    key = likeliest(batch)
     others = f" Its keys are {some_of(keys)}." if len(keys) > 1 else ""
-    if n_axes >= 2:
+    if n_axes(batch[key]) >= 2:
         line = f"({_picked(batch, key)} for batch in loader)"
         return f"{finding} Pick out the features by passing {line}.{others}"
-    if n_axes == 0:
+    if not n_axes(batch[key]):
         return f"{finding} If each is one row, with {key!r} a column, pass pandas.DataFrame(rows)."
     as_row = f"it is one row, pass ([batch[{key!r}]] for batch in loader)"
     as_columns = "its values are columns, pass (pandas.DataFrame(batch) for batch in loader)"
-    lengths = {len(value) if _n_axes(value) else None for value in batch.values()}
+    lengths = {len(value) if n_axes(value) else None for value in batch.values()}
     if len(keys) > 1 and len(lengths) == 1:
         return f"{finding} If {as_columns}. If {as_row}."
     return f"{finding} If {as_row}.{others}"
@@ -107,11 +105,11 @@ def _refusal_of_dict(batch: Mapping[Any, Any]) -> str:
 
 def _refusal_of_tuple(batch: list[Any] | tuple[Any, ...]) -> str:
     finding = f"A batch is a {type(batch).__name__} of several things, not an array."
-    kinds = {(_likeness_to_features(item), *getattr(item, "shape", ())[-1:]) for item in batch}
+    kinds = {(likeness(item), *getattr(item, "shape", ())[-1:]) for item in batch}
     joined = "(part for batch in loader for part in batch)"
     if len(batch) > _MOST_FIELDS and len(kinds) == 1:
         return f"{finding} To use the rows of them all, pass {joined}."
-    place = max(range(len(batch)), key=lambda place: _likeness_to_features(batch[place]))
+    place = likeliest(dict(enumerate(batch)))
     line = f"({_picked(batch, place)} for batch in loader)"
     alike = f" If they all hold rows, pass {joined}." if len(kinds) == 1 else ""
     return f"{finding} Pick out the features by passing {line}.{alike}"
@@ -120,19 +118,3 @@ def _refusal_of_tuple(batch: list[Any] | tuple[Any, ...]) -> str:
 def _picked(batch: Any, key: Any) -> str:
     """The expression that takes the rows out of a batch."""
     return f"torch.stack(batch[{key!r}], dim=1)" if is_collated(batch[key]) else f"batch[{key!r}]"
-
-
-def _likeness_to_features(value: Any) -> tuple[int, bool]:
-    """Tables come before vectors, and then floats before integers, such as tokens and masks."""
-    entry = value
-    while isinstance(entry, list | tuple) and entry:
-        entry = entry[0]
-    has_floats = "float" in str(getattr(entry, "dtype", type(entry).__name__)).lower()
-    return min(_n_axes(value), 2), has_floats or is_frame(entry)
-
-
-def _n_axes(value: Any) -> int:
-    """The number of dimensions of an array or of nested lists. Any table counts as 2."""
-    if isinstance(value, list | tuple):
-        return 1 + (_n_axes(value[0]) if value else 0)
-    return 2 if is_table(value) else len(getattr(value, "shape", ()))

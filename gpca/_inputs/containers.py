@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpca._inputs.fields import likeliest
 from gpca._inputs.table import library_of
 from gpca._inputs.values import host_numbers
 
@@ -29,8 +30,7 @@ def rows_of_dataset(dataset: Any, feature_axis: int | None) -> Any:
     fields = item if isinstance(item, Mapping) else {None: item}
     if isinstance(item, tuple | list) and any(hasattr(part, "shape") for part in item):
         fields = dict(enumerate(item))
-    # Integers are more often tokens or labels than features.
-    key = max(fields, key=lambda key: _likeness_to_features(fields[key]))
+    key = likeliest(fields)
     if not hasattr(fields[key], "shape"):
         raise TypeError(
             f"X is a {kind} whose items are not tensors. Give it a transform that makes a tensor "
@@ -73,11 +73,6 @@ class _Items:
     def _item(self, row: int) -> Any:
         item = self._dataset[row]
         return item if self._key is None else item[self._key]
-
-
-def _likeness_to_features(value: Any) -> tuple[bool, bool, bool]:
-    has_axes = bool(getattr(value, "shape", ()))
-    return hasattr(value, "shape"), has_axes, "float" in str(getattr(value, "dtype", ""))
 
 
 def refuse_container(data: Any) -> None:

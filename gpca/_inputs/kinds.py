@@ -11,6 +11,7 @@ import numpy as np
 from gpca._backends import HOST, engine_of, sparse
 from gpca._inputs.array import ArrayTable
 from gpca._inputs.containers import is_torch_dataset, refuse_container, rows_of_dataset
+from gpca._inputs.fields import is_table, likeliest
 from gpca._inputs.frame import is_frame, open_frame
 from gpca._inputs.labelled import LabelledTable
 from gpca._inputs.masked import MaskedTable, has_mask
@@ -26,13 +27,6 @@ _RAGGED = "The rows of X differ in length. Give every row the same number of val
 
 def is_dask(data: object) -> bool:
     return type(data).__module__.startswith("dask") and hasattr(data, "to_delayed")
-
-
-def is_table(value: Any) -> bool:
-    """Whether the value is plainly rows of features, as opposed to one row or nested lists."""
-    if is_frame(value) or getattr(value, "is_nested", False) is True:  # The second has no shape.
-        return True
-    return len(getattr(value, "shape", ())) >= 2 or holds_vectors(value)
 
 
 def is_collated(value: Any) -> bool:
@@ -103,7 +97,7 @@ def as_array(data: Any) -> Any:
             "or for .npy with numpy.load(path, mmap_mode='r'). Or use the gpca command."
         )
     if isinstance(data, Mapping) and data:
-        key = max(data, key=lambda key: is_table(data[key]))
+        key = likeliest(data)
         lines = [
             f"X[{key!r}] if that holds the rows",
             "pandas.DataFrame(X) if its values are columns",
@@ -170,8 +164,7 @@ def _only_column(dataset: Any) -> Any:
         raise TypeError("X is a dataset with no column of vectors. Pass X.to_pandas().")
     if len(shown) == 1:
         return dataset[shown[0]]
-    # Integers are more often tokens or labels than features.
-    name = max(vectors, key=lambda name: "float" in VectorTable(dataset[name], None).dtype)
+    name = likeliest({name: VectorTable(dataset[name], None) for name in vectors})
     raise TypeError(
         f"Column {name!r} holds vectors, and X has other columns. For a row of features from each "
         f"vector, pass that column alone: X[{name!r}]."

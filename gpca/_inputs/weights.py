@@ -28,13 +28,19 @@ def check_weights(sample_weight: Any, table: Table) -> NDArray[Any]:
         weights = _flattened(sample_weight, table.row_shape, table.index)
     if weights.dtype == np.bool_:
         return weights
-    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
-        raise ValueError(
-            f"sample_weight is {weights[bad[0]]} for row {bad[0]}. Weights are frequencies, so "
-            "pass finite numbers that are not negative."
-        )
+    check_frequencies(weights)
     mask = weights > 0
     return mask if np.array_equal(mask, weights) else weights.astype(np.float64, copy=False)
+
+
+def check_frequencies(weights: NDArray[Any]) -> None:
+    if weights.size and not 0 <= weights.min() <= weights.max() < math.inf:
+        index = tuple(map(int, np.argwhere(~np.isfinite(weights) | (weights < 0))[0]))
+        where = f"for row {index[0]}" if len(index) == 1 else f"at index {index}"
+        raise ValueError(
+            f"sample_weight is {weights[index]} {where}. Weights are frequencies, so pass finite "
+            "numbers that are not negative."
+        )
 
 
 def check_enough_rows(n_samples: int, total_weight: float, *, some_left_out: bool) -> None:

@@ -22,7 +22,7 @@ from gpca._inputs import (
     is_frame,
     spans,
 )
-from gpca._inputs.weights import LARGEST_WEIGHT
+from gpca._inputs.weights import LARGEST_WEIGHT, check_frequencies
 from gpca._moments import Moments
 from gpca._result import Shape, name_member
 from gpca._warnings import BadValue, brief
@@ -192,12 +192,7 @@ class Members:
         weights = weights.reshape(aligned_shape(weights.shape, rows))
         if weights.dtype == np.bool_ and weights.all():
             return None
-        if weights.size and not 0 <= weights.min() <= weights.max() < math.inf:
-            index = tuple(map(int, np.argwhere(~np.isfinite(weights) | (weights < 0))[0]))
-            raise ValueError(
-                f"sample_weight is {weights[index]} at index {index}. Weights are frequencies, so "
-                "pass finite numbers that are not negative."
-            )
+        check_frequencies(weights)
         return np.asarray(self.arranged(np.broadcast_to(weights, rows)[..., None])[..., 0])
 
 

@@ -4,16 +4,15 @@ With axes V, variances Λ and noise variance σ², the covariance of the scaled 
 Vᵀ Λ V + σ² (I - Vᵀ V). See Tipping and Bishop, "Probabilistic principal component analysis" (1999).
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpca._backends import Array, Device, Engine, HostArray, engine_of, sparse
-from gpca._inputs import spans
+from gpca._backends import Array, Device, HostArray, engine_of
 from gpca._model import Model
-from gpca._model.derived import has_every_variance, row_map
+from gpca._model.derived import has_every_variance, row_map, score_map
+from gpca._row_statistics import Residual, Statistic, squared_lengths
 from gpca._warnings import warn
 from gpca.sklearn._arrays import mapped
 
@@ -22,7 +21,6 @@ _SINGULAR = (
     "them than the rank of the data."
 )
 _ROUNDING = 1e-28  # The share of the variance that a float64 projection leaves behind.
-_DENSE_NUMBERS = 2**22  # A sparse block is made dense this many numbers at a time.
 
 
 @dataclass(frozen=True)
@@ -46,14 +44,11 @@ class Density:
         model = self.model
         if self._is_singular:  # Not an error, so that a search over n_components goes on.
             warn(f"Every score is -inf, since there is no density: {_SINGULAR}", RuntimeWarning)
-            return _Quadratic(model, along=np.zeros(1), across=0).of(X, device) - np.inf
+            return _squares(model, np.zeros(1), 0, X, device) - np.inf
         every = np.append(self._variances, np.full(model.n_features - self.count, self.noise))
-        return _Quadratic(
-            model,
-            along=-0.5 / self._variances,
-            across=-0.5 * self._noise_precision,
-            constant=-float(np.sum(np.log(2 * np.pi * every) / 2 + np.log(model.scale))),
-        ).of(X, device)
+        constant = float(np.sum(np.log(2 * np.pi * every) / 2 + np.log(model.scale)))
+        weights = 0.5 / self._variances, 0.5 * self._noise_precision
+        return -_squares(model, *weights, X, device, constant)
 
     @property
     def _variances(self) -> HostArray:
@@ -86,7 +81,7 @@ def leftover_by_subtraction(model: Model, count: int) -> float | None:
 def leftover_measured(model: Model, count: int, X: Any, device: Device) -> float:
     """The same from one more pass over the fitted rows."""
     total, n = model.total_variance, model.n_samples
-    share = mean_of(_Quadratic(model, along=np.zeros(count), across=1 / total).of(X, device))
+    share = mean_of(_squares(model, np.zeros(count), 1 / total, X, device))
     return share * total * n / (n - 1) if share > _ROUNDING else 0.0
 
 
@@ -94,33 +89,15 @@ def mean_of(values: Array) -> float:
     return float(np.mean(engine_of(values).to_host(values), dtype=np.float64))
 
 
-@dataclass(frozen=True)
-class _Quadratic:
-    """Of each row: `constant` + Σⱼ `along`ⱼ · scoreⱼ² + `across` · |what the scores miss|²."""
+def _squares(
+    model: Model, along: HostArray, across: float, X: Any, device: Device, constant: float = 0
+) -> Any:
+    """Of each row: `constant` + Σⱼ `along`ⱼ · scoreⱼ² + `across` · |what those scores miss|²."""
 
-    model: Model
-    along: HostArray
-    across: float
-    constant: float = 0.0
-    needs_double = True
+    def formula(xp: Any, scores: Array, residual: Array) -> Array:
+        return squared_lengths(xp, scores) + across * squared_lengths(xp, residual) + constant
 
-    @property
-    def widths(self) -> tuple[int, int]:
-        return self.model.n_features, 1
-
-    def of(self, X: Any, device: Device) -> Any:
-        return mapped(row_map(self.model, self, None).run, X, 1, device)[:, 0]
-
-    def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
-        model, xp = self.model, engine.xp
-        arrays = (model.mean, model.scale, model.components[: len(self.along)], self.along)
-        mean, scale, axes, along = (engine.from_host(np.array(array)) for array in arrays)
-
-        def evaluate(block: Array) -> Array:
-            rows = (engine.cast(sparse.dense(block), xp.float64) - mean) / scale
-            scores = rows @ axes.T
-            missed = xp.sum((rows - scores @ axes) ** 2, axis=1)
-            return (scores**2 @ along + self.across * missed + self.constant)[:, None]
-
-        step = max(1, _DENSE_NUMBERS // model.n_features)
-        return lambda block: xp.concat([evaluate(block[s, :]) for s in spans(block.shape[0], step)])
+    factors = np.sqrt(along if len(along) else np.zeros(1))[:, None]
+    scores = score_map(model, model.components[: len(factors)] / model.scale * factors)
+    parts = replace(scores, needs_double=True), Residual(model, len(along))
+    return mapped(row_map(model, Statistic(formula, parts, 1), None).run, X, 1, device)[:, 0]
