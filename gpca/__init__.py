@@ -2,11 +2,11 @@
 
 `fit` takes rows and returns a `Model`, which projects them. `Moments` summarises rows that arrive
 in batches, and `fit` takes one of those too. The work is three steps, written against the array
-API. Read `_direct.py` first: it takes all three, for a small table or a stack of them. Data that is
-large or sparse takes the same steps in blocks:
+API. Read `_direct.py` first: it takes all three, for a small table or a stack of them. Each step
+has a package, which also takes it in blocks, for data that is large or sparse:
 
     _covariance/      step 1: one pass over the rows, for their mean and covariance
-    _decomposition/   step 2: the variances and axes, each with a bound on its error
+    _decomposition/   step 2: the variances and components, each with a bound on its error
     _projection/      step 3: the map from rows to scores, and back
 
 Beneath them, `_inputs/` turns any kind of data into blocks of rows, and `_backends/` holds what

@@ -16,17 +16,19 @@ from typing import Any
 from gpca._backends import HOST, Array, Engine, stacks
 from gpca._covariance.products import DOUBLE_ROUNDING
 from gpca._covariance.summary import TRACE, Summary
-from gpca._decomposition import Request, chebyshev
+from gpca._decomposition import Request
+from gpca._decomposition.eigensolvers import chebyshev
 from gpca._decomposition.finish import finish
+from gpca._decomposition.gram_vectors import to_components
 from gpca._decomposition.judge import judge
-from gpca._decomposition.row_axes import among_columns
 from gpca._decomposition.spectrum import Spectrum
 from gpca._decomposition.whole import Whole, WholeOperator
 from gpca._result import ARRAYS, NUMBERS, Result
 
 LOOSEST_TOL = 1e-4  # Whatever `tol` is. `orthonormalise` can finish a stack that is this close.
 _MOST_REFINEMENTS = 3  # Each resolves about six powers of ten, and real variances may span over 22.
-_LEAST_TO_SEARCH = 96  # `eigh` of a smaller matrix is as quick as a search for its first axes.
+# `eigh` of a smaller matrix is as quick as a search for its first components.
+_LEAST_TO_SEARCH = 96
 
 
 # Step 1: the covariance
@@ -102,7 +104,7 @@ def decompose(whole: Whole, request: Request, is_wanted: Any = True) -> Result |
     if not is_usable.ndim:
         if not is_usable:
             return None
-        may_search = len(operator.matrix) >= _LEAST_TO_SEARCH and not request.exact_axes
+        may_search = len(operator.matrix) >= _LEAST_TO_SEARCH and not request.exact_components
         if may_search and isinstance(count, int):
             spectrum = chebyshev.leading(operator.matrix, count, operator.share)
             if spectrum and (result := _settle(operator, spectrum, 0)):
@@ -117,15 +119,15 @@ def decompose(whole: Whole, request: Request, is_wanted: Any = True) -> Result |
 def _settle(operator: WholeOperator, spectrum: Spectrum, n_refinements: int) -> Result | None:
     """Finish the tables whose variances are within `tol`, and refine the spectra of the others."""
     columns, xp, result = operator.problem, operator.problem.xp, None
-    verdict = judge(columns, spectrum, among_rows=operator.among_rows)
+    verdict = judge(columns, spectrum, is_gram=operator.is_gram)
     if stacks.is_any(xp, is_settled := verdict.settled):
-        if operator.among_rows:
-            verdict = among_columns(columns, verdict, operator.times_data)
+        if operator.is_gram:
+            verdict = to_components(columns, verdict, operator.times_data)
         is_right = verdict.settled & (verdict.is_clear or operator.has_proof(verdict))
         if stacks.is_any(xp, is_right):
             if is_right is not True:
                 verdict = verdict._replace(error=xp.where(is_right, verdict.error, math.inf))
-            result = finish(columns, verdict, "gram" if operator.among_rows else "covariance")
+            result = finish(columns, verdict, "gram" if operator.is_gram else "covariance")
     if not n_refinements or is_settled is True:
         return result
     if is_settled is False:
@@ -165,16 +167,16 @@ def project(xp: Any, X: Array, mean: Array, weights: Array) -> Array:
 # One table
 
 # Timed against the solvers, on two cores. Beyond these sizes their threads, their float32 products
-# and their search for a few axes win.
+# and their search for a few components win.
 MOST_NUMBERS, LONGEST_SIDE = 2**19, 300
-_FEW = 1 / 4  # Of a wide table's axes.
+_FEW = 1 / 4  # Of a wide table's components.
 _TINY = 2**15  # Numbers. So few are quickest this way in any case, and wake no threads.
 
 
 def suits(n: int, d: int, request: Request) -> bool:
     """Whether a CPU fits n dense rows of d columns sooner this way than by the solvers."""
     most, count = MOST_NUMBERS, request.n_components
-    if n < d:  # The solvers read a wide table three times, but turn many of its axes sooner.
+    if n < d:  # The solvers read a wide table three times, but turn many of its components sooner.
         most = 2 * MOST_NUMBERS if isinstance(count, int) and count <= _FEW * n else _TINY
     return request.solver == "auto" and n * d <= most and min(n, d) <= LONGEST_SIDE
 

@@ -46,17 +46,17 @@ from gpca._warnings import BadValue
 
 # The dtypes that need no opening, by their codes, since a name is slow to get.
 _EPSILONS = {"f": SINGLE_EPSILON, "d": DOUBLE_EPSILON} | dict.fromkeys("?bBhHiIlLqQ", 0.0)
-_EXACT_AXES = contextvars.ContextVar("exact_axes", default=False)
+_EXACT_COMPONENTS = contextvars.ContextVar("exact_components", default=False)
 
 
 @contextlib.contextmanager
-def exact_axes(wanted: bool) -> Iterator[None]:
-    """Within it, `fit` finds the axes as closely as float64 allows, and not just to √`tol`."""
-    token = _EXACT_AXES.set(wanted)
+def exact_components(wanted: bool) -> Iterator[None]:
+    """Within it, `fit` finds the components as closely as float64 allows, not just to √`tol`."""
+    token = _EXACT_COMPONENTS.set(wanted)
     try:
         yield
     finally:
-        _EXACT_AXES.reset(token)
+        _EXACT_COMPONENTS.reset(token)
 
 
 @guarded
@@ -111,7 +111,8 @@ def fit(
 
     Warns:
         AccuracyWarning: `tol` could not be met.
-        DataWarning: The data is probably not what was meant, as when an axis is too thin to whiten.
+        DataWarning: The data is probably not what was meant, as when a component is too thin to
+            whiten.
         FallbackWarning: A GPU was asked for and the CPU was used.
 
     Examples:
@@ -130,7 +131,7 @@ def fit(
         solver=check_choice("solver", solver, ("auto", *SOLVERS)),
         tol=check_tol(tol),
         seed=check_seed(seed),
-        exact_axes=_EXACT_AXES.get(),
+        exact_components=_EXACT_COMPONENTS.get(),
     )
     whiten = check_whiten(whiten)
     check_choice("missing", missing, ("raise", "drop", "mean", "impute"))
@@ -218,7 +219,7 @@ def _is_small_array(X: Any, request: Request) -> bool:
 
 
 def _model(result: Result, request: Request, whiten: Whiten) -> Model:
-    """Give any warnings, and keep the axes for step 3, which is `Model.transform`."""
+    """Give any warnings, and keep the components for step 3, which is `Model.transform`."""
     result = result._replace(whiten=whiten) if whiten else result
     warn_of(result, request.tol)
     return model_of(result)

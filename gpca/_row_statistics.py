@@ -1,8 +1,8 @@
 """The parts from which the diagnostics and `gpca.interpret` build a figure for each row.
 
-For a row x, with z = (x - mean) / scale, axes P and variances λ, the parts are the scores z Pᵀ,
-the standardised scores z Pᵀ / √λ, and the residual z - z Pᵀ P. A `Statistic` combines them block
-by block, so it runs on any input and device that `transform` does. Whitening plays no part.
+For a row x, with z = (x - mean) / scale, components P and variances λ, the parts are the scores z
+Pᵀ, the standardised scores z Pᵀ / √λ, and the residual z - z Pᵀ P. A `Statistic` combines them
+block by block, so it runs on any input and device that `transform` does. Whitening plays no part.
 """
 
 import weakref
@@ -41,37 +41,37 @@ def kept_map(model: Model, build: Callable[[Model], Function], names: Names | No
 
 
 def standardised_scores(model: Model, then: HostArray | None = None) -> Affine:
-    """Each score over its deviation, and 0 on a null axis. `then` multiplies the result."""
+    """Each score over its deviation, and 0 on a null component. `then` multiplies the result."""
     weight = model.components / model.scale * inverse_deviations(model)[:, None]
     return score_map(model, weight, then)
 
 
 class Residual:
-    """What the model's first `n_axes` axes leave of a dense row, in scaled units. With none, z.
+    """What the model's first components leave of a dense row, in scaled units. With none, z.
 
     It is formed, since |z|² - |scores|² would cancel just where the model is good.
     """
 
-    def __init__(self, model: Model, n_axes: int) -> None:
+    def __init__(self, model: Model, n_components: int) -> None:
         mean, total = model.mean, model.total_variance
-        left = total - float(model.explained_variance[:n_axes].sum())
+        left = total - float(model.explained_variance[:n_components].sum())
         self.widths = model.n_features, model.n_features
         self.needs_double = total >= _CANCELLATION * left or exceeds_single(
             mean, model.scale, np.array([left])
         )
-        self._n_axes = n_axes
+        self._n_components = n_components
         rounding = None if self.needs_double else mean.astype(np.float32) - mean
-        self._uploads = Uploads(mean, rounding, model.scale, model.components[:n_axes])
+        self._uploads = Uploads(mean, rounding, model.scale, model.components[:n_components])
 
     def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
-        mean, rounding, scale, axes = self._uploads.on(engine, single)
+        mean, rounding, scale, components = self._uploads.on(engine, single)
 
         def of_block(block: Array) -> Array:
             centred = engine.subtract(block, mean)
             scaled = (centred + rounding if single else centred) / scale
-            if self._n_axes == self.widths[0]:  # Nothing is left, but NaN must still show.
+            if self._n_components == self.widths[0]:  # Nothing is left, but NaN must still show.
                 return scaled * 0
-            return scaled - (scaled @ axes.T) @ axes if self._n_axes else scaled
+            return scaled - (scaled @ components.T) @ components if self._n_components else scaled
 
         return of_block
 

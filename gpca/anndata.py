@@ -54,8 +54,8 @@ def pca(
 ) -> Model:
     """Fit the cells' PCA, and store it in `adata` as `scanpy.pp.pca` does.
 
-    `obsm["X_pca"]` gets the scores, in float32. `varm["PCs"]` gets the axes, with zeros for the
-    genes that weren't used. `uns["pca"]` gets `variance`, `variance_ratio` and `params`.
+    `obsm["X_pca"]` gets the scores, in float32. `varm["PCs"]` gets the components, with zeros for
+    the genes that weren't used. `uns["pca"]` gets `variance`, `variance_ratio` and `params`.
 
     Args:
         adata: Cells by genes: dense or sparse, in memory, backed by a file, or on Dask.
@@ -89,8 +89,8 @@ def pca(
     model = fit(X, n_comps, feature_names=make_index_unique(adata.var_names)[used], **options)
     scores = model.transform(X, device=options.get("device"))
     scores = host_array(scores.compute() if is_dask(scores) else scores)
-    axes = np.zeros((adata.n_vars, model.n_components))
-    axes[used] = model.components.T
+    components = np.zeros((adata.n_vars, model.n_components))
+    components[used] = model.components.T
     params = {
         "zero_center": bool(options.get("center", True)),
         "use_highly_variable": isinstance(mask_var, str) and mask_var == "highly_variable",
@@ -99,7 +99,7 @@ def pca(
 
     keys = ("X_pca", "PCs", "pca") if key_added is None else (key_added,) * 3
     adata.obsm[keys[0]] = scores.astype(np.float32, copy=False)
-    adata.varm[keys[1]] = axes
+    adata.varm[keys[1]] = components
     adata.uns[keys[2]] = {
         "params": params if layer is None else params | {"layer": layer},
         "variance": model.explained_variance.copy(),

@@ -41,7 +41,7 @@ def t2(
 ) -> Any:
     """Hotelling's T² of each row: the sum of its squared scores, each over its variance.
 
-    It is large for a row that is far out along the components. Null axes add nothing, and
+    It is large for a row that is far out along the components. Null components add nothing, and
     whitening makes no difference.
 
     Args:
@@ -56,7 +56,7 @@ def t2(
         device: Where the arithmetic runs. It never changes the type that comes back.
 
     Returns:
-        What `transform` would, less the axis of the scores: shape (n,) on the data's device, a
+        What `transform` would, less the component of the scores: shape (n,) on the data's device, a
             series for a dataframe, and lazy for Dask or an iterable of batches. With `by_feature`
             the shape is (n, d), and a dataframe's columns have the features' names.
 
@@ -85,8 +85,8 @@ def spe(
 ) -> Any:
     """The squared prediction error, or Q, of each row: its squared distance from the components.
 
-    It is in the model's scaled units. Null axes don't count as components, so it catches a row
-    that breaks an exact relation between the columns. The arguments and result are as in `t2`.
+    It is in the model's scaled units. Null components don't count as components, so it catches a
+    row that breaks an exact relation between the columns. The arguments and result are as in `t2`.
     With `by_feature`, a feature's part is the square of its residual.
 
     Examples:
@@ -104,8 +104,8 @@ def spe(
 def t2_limit(model: Model, confidence: float = 0.99, *, fitted: bool = False) -> float:
     """The T² that a row stays under with this probability, if rows are normal and independent.
 
-    With n rows and k axes that aren't null, the limit for a fresh row is k (n² − 1) / (n (n − k))
-    times the quantile of F(k, n − k). For a fitted row it is (n − 1)² / n times the quantile of
+    With n rows and k components that aren't null, the limit for a fresh row is k (n² − 1) / (n (n −
+    k)) times the quantile of F(k, n − k). For a fitted row it is (n − 1)² / n times the quantile of
     Beta(k / 2, (n − k − 1) / 2). With weights, n is their sum. It needs SciPy.
 
     Args:
@@ -123,7 +123,7 @@ def t2_limit(model: Model, confidence: float = 0.99, *, fitted: bool = False) ->
     check_model(model)
     _check_confidence(confidence)
     k, n = _rank(model), total_weight(model)
-    # With n − 1 axes, every fitted row has the same T².
+    # With n − 1 components, every fitted row has the same T².
     if not 0 < k < (n - 1 if check_flag("fitted", fitted) else n):
         remedy = "Use model.truncate to keep fewer" if k > 1 else "Fit more rows"
         raise ValueError(
@@ -230,7 +230,7 @@ def _t2(model: Model) -> Statistic:
 def _t2_by_feature(model: Model) -> Statistic:
     # T² = z · (z Pᵀ Λ⁻¹ P), and each feature has one term of that dot product.
     back = model.components * inverse_deviations(model)[:, None]
-    parts = Residual(model, n_axes=0), standardised_scores(model, then=back)
+    parts = Residual(model, n_components=0), standardised_scores(model, then=back)
     return Statistic(_products, parts, width=model.n_features)
 
 
@@ -262,7 +262,7 @@ def _raise_by_leverage(n: float, xp: Any, errors: Array, t2_values: Array) -> Ar
 
 
 def _rank(model: Model) -> int:
-    """How many axes have a variance that scores are divided by. They come first."""
+    """How many components have a variance that scores are divided by. They come first."""
     return int(np.count_nonzero(inverse_deviations(model)))
 
 

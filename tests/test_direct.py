@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpca
-from gpca._decomposition import chebyshev
+from gpca._decomposition.eigensolvers import chebyshev
 from tests.reference import assert_orthonormal, exact, normal, with_singular_values
 
 

@@ -26,7 +26,7 @@ SHAPES_TO_IMPUTE = {"tall": (200, 10), "short": (50, 8), "wide": (18, 40)}
 _LONGEST_GRAM, _WIDEST_COVARIANCE = 1_000, 1_000  # Larger matrices would take seconds.
 
 
-FADED_BATCHES = 40
+DECAYED_BATCHES = 40
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ class Table:
     wants_all: bool = False  # Whether its smallest variances are the point of it.
 
     @property
-    def faded_weights(self) -> Array | None:
+    def decayed_weights(self) -> Array | None:
         """What each row counts for in the end."""
         if self.forgetting is None:
             return self.weights
-        batches = np.array_split(np.ones(len(self.values)), FADED_BATCHES)[::-1]
-        fading = np.concat([rows * self.forgetting**age for age, rows in enumerate(batches)][::-1])
-        return fading if self.weights is None else fading * self.weights
+        batches = np.array_split(np.ones(len(self.values)), DECAYED_BATCHES)[::-1]
+        decay = np.concat([rows * self.forgetting**age for age, rows in enumerate(batches)][::-1])
+        return decay if self.weights is None else decay * self.weights
 
 
 @dataclass(frozen=True)
@@ -311,7 +311,7 @@ def _with_relations(rng: Random) -> Table:
     X, dtype = _relations(rng), pick(rng, ["float64"] * 5 + ["float32"])
     weights = pick(rng, [*WEIGHTS, *[None] * 9])
     center, scale = rng.random() < 0.9, pick(rng, ["standard", *[None] * 7])
-    forgetting = pick(rng, [0.9, None, None]) if len(X) >= 20 * FADED_BATCHES else None
+    forgetting = pick(rng, [0.9, None, None]) if len(X) >= 20 * DECAYED_BATCHES else None
     notes = ["relations", weights, scale, not center and "uncentred", forgetting and "forgetting"]
     return Table(
         values=X.astype(dtype),
@@ -375,7 +375,7 @@ def draw_table(number: int) -> Table:
     )
     if missing != "raise":
         return _with_gaps(rng, table, missing)
-    if n >= 20 * FADED_BATCHES and d <= _WIDEST_COVARIANCE and rng.random() < 0.2:
+    if n >= 20 * DECAYED_BATCHES and d <= _WIDEST_COVARIANCE and rng.random() < 0.2:
         factor = pick(rng, [0.5, 0.9, 0.99])
         description = f"{table.description}, forgetting by {factor}"
         return dataclasses.replace(table, forgetting=factor, description=description)
@@ -395,11 +395,11 @@ def _routes(table: Table) -> list[tuple[str, str]]:
         routes += [("covariance", "whole"), ("covariance", "list")]
     if has_covariance and table.missing in ("raise", "drop"):
         routes += [("auto", "moments")] * (6 if table.forgetting else 1)
-        routes += [("auto", "stream")] * (table.faded_weights is None)
+        routes += [("auto", "stream")] * (table.decayed_weights is None)
     if is_complete and not table.is_sparse:
         routes += [("auto", "many")]
         routes += [("auto", "many moments")] * (has_covariance and table.scale != "minmax")
-    if is_complete and table.faded_weights is None and importlib.util.find_spec("sklearn"):
+    if is_complete and table.decayed_weights is None and importlib.util.find_spec("sklearn"):
         if table.center:
             routes += [("auto", "PCA")] + [("auto", "IncrementalPCA")] * has_covariance
         elif not table.scale:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import gpca
-from benchmarks.campaign.draw import FADED_BATCHES, Fit, Table
+from benchmarks.campaign.draw import DECAYED_BATCHES, Fit, Table
 from benchmarks.data import Array
 
 READ_ONCE = ("stream", "moments", "many moments", "IncrementalPCA")
@@ -44,11 +44,11 @@ def _fitted(data: Any, table: Table, fit: Fit, **options: Any) -> gpca.Model:
 
 def _whole(table: Table, fit: Fit) -> gpca.Model:
     (X,) = _batches(table, 1)
-    return _fitted(X, table, fit, sample_weight=table.faded_weights, missing=table.missing)
+    return _fitted(X, table, fit, sample_weight=table.decayed_weights, missing=table.missing)
 
 
 def _list(table: Table, fit: Fit) -> gpca.Model:
-    weights = None if table.faded_weights is None else _split(table.faded_weights, _BATCHES)
+    weights = None if table.decayed_weights is None else _split(table.decayed_weights, _BATCHES)
     batches = _batches(table, _BATCHES)
     return _fitted(batches, table, fit, sample_weight=weights, missing=table.missing)
 
@@ -58,7 +58,7 @@ def _stream(table: Table, fit: Fit) -> gpca.Model:
 
 
 def _moments(table: Table, fit: Fit) -> gpca.Model:
-    count = FADED_BATCHES if table.forgetting else _BATCHES
+    count = DECAYED_BATCHES if table.forgetting else _BATCHES
     moments = gpca.Moments(extremes=table.scale == "minmax")
     for batch, weights in zip(_batches(table, count), _split(table.weights, count), strict=True):
         moments = (moments * (table.forgetting or 1)).update(batch, weights, table.missing)
@@ -76,12 +76,12 @@ def _beside_its_mirror(X: Array) -> Array:
 
 
 def _many(table: Table, fit: Fit) -> gpca.Model:
-    weights = None if table.faded_weights is None else table.faded_weights[None]
+    weights = None if table.decayed_weights is None else table.decayed_weights[None]
     return _fitted_among_many(_beside_its_mirror(table.values), table, fit, sample_weight=weights)
 
 
 def _many_moments(table: Table, fit: Fit) -> gpca.Model:
-    count, moments = FADED_BATCHES if table.forgetting else _BATCHES, gpca.many.Moments()
+    count, moments = DECAYED_BATCHES if table.forgetting else _BATCHES, gpca.many.Moments()
     for batch, weights in zip(_batches(table, count), _split(table.weights, count), strict=True):
         moments *= table.forgetting or 1
         moments.update(_beside_its_mirror(batch), None if weights is None else weights[None])

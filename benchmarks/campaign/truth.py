@@ -24,17 +24,17 @@ def kept_weights(table: Table) -> Array | None:
 
 def _weights(table: Table) -> Array | None:
     if table.missing != "drop":
-        return table.faded_weights
+        return table.decayed_weights
     return ~table.gaps.any(axis=1) * (1 if table.weights is None else table.weights)
 
 
 class Reference:
-    """`doubt` is how far, relatively, its own variances may be from the limit of imputing."""
+    """`error` is how far, relatively, its own variances may be from the limit of imputing."""
 
     def __init__(self, table: Table) -> None:
         weights = _weights(table)
         kept = slice(None) if weights is None else weights > 0
-        self._table, self._weights, self.doubt = table, kept_weights(table), 0.0
+        self._table, self._weights, self.error = table, kept_weights(table), 0.0
         self._values = table.values[kept]
         self.is_extended = False  # Whether the answer was found in extended precision.
         self._gaps = None if table.missing in ("raise", "drop") else table.gaps[kept]
@@ -98,7 +98,7 @@ class Reference:
             residuals.append((images[-1] - X[free]) / units)
             X[free] = images[-1]
             if np.abs(residuals[-1]).max(initial=0) <= _AT_REST:
-                self.doubt = _HORIZON * _largest_change(fit, self._pca(X), self._table.n_imputed)
+                self.error = _HORIZON * _largest_change(fit, self._pca(X), self._table.n_imputed)
                 return fit
             if mixes and len(images) > 1:
                 mixture = np.linalg.lstsq(np.diff(residuals, axis=0).T, residuals[-1], 1e-12)[0]

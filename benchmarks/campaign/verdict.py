@@ -17,11 +17,11 @@ from tests.reference import Exact
 _SVD_ROUNDING = 5e-14
 _EXTENDED_ROUNDING = 100 * extended.ROUNDOFF  # The same, of the columns along each axis.
 _SUMS_ROUNDING = 1e-11  # Of its scales: plain sums of 100,000 terms, which may all round alike.
-_BORROWED = 1e-3  # What the floor of a column that is all rounding may exceed its variance by.
+_BORROWED = 1e-3  # What the tolerance of a column that is all rounding may exceed its variance by.
 _REAL_SHARE = 1e-5  # Null axes that hold more of the total than this, and than `tol`, must warn.
-_OUTLYING = 1e6  # A floor may be that of outliers until they make it this much larger.
+_OUTLYING = 1e6  # A tolerance may be that of outliers until they make it this much larger.
 _RESOLVABLE = 1e-20  # Of its columns' squares. float64 resolves any variance above this share.
-_FLOOR_MARGIN = 2  # A null axis is known only roughly, and so is the floor along it.
+_RANK_MARGIN = 2  # A null axis is known only roughly, and so is the tolerance along it.
 _APART = 0.8  # An axis is checked if its neighbours' variances differ from its own by this ratio.
 
 
@@ -58,11 +58,11 @@ def judge(table: Table, fit: Fit, reference: Reference) -> Verdict:
     truth = reference.exact(near=model)
     if truth is None:
         return Verdict(None, None, np.nan, model.info.error, route)
-    floors, terms, by_column = _floors(table, fit, truth)
+    tolerances, terms, by_column = _tolerances(table, fit, truth)
     rounding = _SVD_ROUNDING * truth.variances[0] ** 0.5
     if reference.is_extended:
         rounding = np.minimum(rounding, _EXTENDED_ROUNDING * terms[: model.n_components] ** 0.5)
-    error = max(0, _variance_error(model, truth, floors, rounding) - reference.doubt)
+    error = max(0, _variance_error(model, truth, tolerances, rounding) - reference.error)
     fault = f"a variance is off by {error:.1e}" if not error <= fit.tol else None
     return Verdict(
         fault=fault
@@ -75,7 +75,7 @@ def judge(table: Table, fit: Fit, reference: Reference) -> Verdict:
         route=route,
         needs_no_warning=bool(caught)
         and _has_defaults(table, fit)
-        and _is_resolvable(model, truth, floors, terms, by_column),
+        and _is_resolvable(model, truth, tolerances, terms, by_column),
     )
 
 
@@ -85,18 +85,18 @@ def _has_defaults(table: Table, fit: Fit) -> bool:
 
 
 def _is_resolvable(
-    model: gpca.Model, truth: Exact, floors: Array, terms: Array, by_column: Array
+    model: gpca.Model, truth: Exact, tolerances: Array, terms: Array, by_column: Array
 ) -> bool:
     """Whether each variance is within float64's reach, or else plainly null and no loss."""
     count = model.n_components
-    is_real = truth.variances > np.maximum(_FLOOR_MARGIN * floors, _RESOLVABLE * terms)
-    is_null = truth.variances <= floors / 100
+    is_real = truth.variances > np.maximum(_RANK_MARGIN * tolerances, _RESOLVABLE * terms)
+    is_null = truth.variances <= tolerances / 100
     if (
-        is_faint := is_null & (floors > 0)
+        is_faint := is_null & (tolerances > 0)
     ).any():  # A mixture of them may be real, and out of reach.
-        axes = truth.components[is_faint] / np.sqrt(floors[is_faint])[:, None]
+        axes = truth.components[is_faint] / np.sqrt(tolerances[is_faint])[:, None]
         room = axes * by_column @ axes.T - 100 * np.diag(
-            truth.variances[is_faint] / floors[is_faint]
+            truth.variances[is_faint] / tolerances[is_faint]
         )
         is_null &= np.linalg.eigvalsh(room)[0] > 0
     is_loss = truth.variances[~is_real].sum() > _REAL_SHARE / 2 * truth.variances.sum()
@@ -104,10 +104,10 @@ def _is_resolvable(
     return bool((is_real | is_null)[:count].all() and fits_single and not is_loss)
 
 
-def _floors(table: Table, fit: Fit, truth: Exact) -> tuple[Array, Array, Array]:
+def _tolerances(table: Table, fit: Fit, truth: Exact) -> tuple[Array, Array, Array]:
     """The variance below which each exact axis may be called null, as docs/accuracy.md has it.
 
-    After it come the mean square of the terms of each axis's score, and each column's own floor.
+    After it come the mean square of the terms of each score, and each column's own tolerance.
     """
     dtype, weights, (n, d) = table.values.dtype, kept_weights(table), truth.scaled.shape
     is_narrow = dtype in (np.float16, np.float32)
@@ -117,25 +117,25 @@ def _floors(table: Table, fit: Fit, truth: Exact) -> tuple[Array, Array, Array]:
     far, edge = (mean + truth.mean / truth.scale) ** 2, (1 + (d / n) ** 0.5) ** 2
     share = 1e-13 if fit.form in READ_ONCE and is_narrow else 1e-27 * max(10, d)
     share = 1e-16 if table.missing == "impute" else share
-    floors = epsilon**2 * (min(edge / 4, 16) * far + min(4 * edge, 16) * variance)
-    floors += share * variance + 1e-29 * far * (not table.center)
+    tolerances = epsilon**2 * (min(edge / 4, 16) * far + min(4 * edge, 16) * variance)
+    tolerances += share * variance + 1e-29 * far * (not table.center)
     held = variance if table.center else variance + far
-    least_sound = np.min(held, where=held > floors, initial=np.inf)
+    least_sound = np.min(held, where=held > tolerances, initial=np.inf)
     squares = truth.components**2
-    by_column = np.minimum(floors, held + _BORROWED * (held + least_sound))
-    # One row's rounding can hide only one axis, so the floor of a typical row is what counts.
+    by_column = np.minimum(tolerances, held + _BORROWED * (held + least_sound))
+    # One row's rounding can hide only one axis, so the tolerance of a typical row is what counts.
     some = (truth.scaled + truth.mean / truth.scale)[:: 1 + n // 200] ** 2 @ squares.T
     typical = np.median(some, axis=0) / (squares @ (variance + far) + 1e-300)
     shares = np.where(typical > 0, np.minimum(1, _OUTLYING * typical), 1)
     return shares * (squares @ by_column), squares @ held, by_column
 
 
-def _variance_error(model: gpca.Model, truth: Exact, floors: Array, rounding: Array) -> float:
+def _variance_error(model: gpca.Model, truth: Exact, tolerances: Array, rounding: Array) -> float:
     """The error beyond what the reference's own rounding may explain."""
     found, count = model.explained_variance, model.n_components
     exact = truth.variances[:count]
     excess = np.abs(found - exact) - rounding * (2 * np.sqrt(exact) + rounding)
-    is_null = (found == 0) & (exact <= _FLOOR_MARGIN * floors[:count])
+    is_null = (found == 0) & (exact <= _RANK_MARGIN * tolerances[:count])
     is_off = (excess > 0) & ~is_null | np.isnan(found)
     with np.errstate(divide="ignore"):
         return float(np.max(np.nan_to_num(excess[is_off] / exact[is_off], nan=np.inf), initial=0))

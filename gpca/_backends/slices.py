@@ -31,13 +31,14 @@ _LEAST_SIZE = 2.0**-500  # A column of zeros needs a unit too.
 _EXPONENT = 0x7FF << 52  # The bits of a float64 that give the power of two below it.
 # Of the largest sum that a run could have. It is 16 times what the pairs left out can come to.
 _SLACK = 2.0**-44
-_LARGEST_SHARE = 2.0**-26  # See `charges`. It is a few thousandths of the default `tol`.
+_LARGEST_SHARE = 2.0**-26  # See `error_bounds`. It is a few thousandths of the default `tol`.
 
 
 def slices_for(engine: Engine, width: int, dtype: str, *, few: bool = False) -> "Slices | None":
     """A way to multiply blocks with the digits of this dtype, if it pays and can be trusted.
 
-    With `few`, each number keeps 24 bits of its column's largest, and `charges` counts the rest.
+    With `few`, each number keeps 24 bits of its column's largest, and `error_bounds` counts the
+    rest.
     """
     if width < LEAST_WIDTH or not engine.traits.has_slices or not _trust(engine).is_set():
         return None
@@ -79,11 +80,11 @@ class Slices:
             pass  # Leaving the handler frees the memory of the failed try.
         return engine.gram(block)
 
-    def charges(self, squares: Array, rounding: float) -> tuple[Array, Array]:
+    def error_bounds(self, squares: Array, rounding: float) -> tuple[Array, Array]:
         """The relative error that slicing brings to a variance, and each column's absolute one.
 
         Moving the data by squares e moves a variance λ by 2 √(λ e), which is at most 2 θ λ or
-        2 e / θ for any share θ. We take the least θ that charges no column more than `rounding`
+        2 e / θ for any share θ. We take the least θ that gives no column more than `rounding`
         of its squares, so that small variances are resolved as well as they are in float64.
         """
         xp, (dropped, left_out, _) = self._engine.xp, self._account

@@ -105,17 +105,17 @@ def varies(xp: Any, rows: Array, squares: Array) -> Array:
     """Which columns aren't all zero. Their squares tell, unless they have underflowed."""
     if xp.all(has_squares := squares != 0):
         return has_squares
-    (doubted,) = xp.nonzero(~xp.all(xp.reshape(has_squares, (-1, rows.shape[-1])), axis=0))
-    if not xp.any(xp.take(rows, doubted, axis=-1) != 0):  # As is usual.
+    (suspects,) = xp.nonzero(~xp.all(xp.reshape(has_squares, (-1, rows.shape[-1])), axis=0))
+    if not xp.any(xp.take(rows, suspects, axis=-1) != 0):  # As is usual.
         return has_squares
     return xp.any(rows != 0, axis=-2)
 
 
-def along(axes: Array, amounts: Array) -> Array:
+def along(vectors: Array, amounts: Array) -> Array:
     """Σᵢ vᵢ² amountsᵢ for each row v."""
-    if isinstance(axes, np.ndarray):  # `matmul` would call BLAS for each member.
-        return np.einsum("...ki,...ki,...i->...k", axes, axes, amounts)
-    return ((axes * axes) @ amounts[..., None])[..., 0]
+    if isinstance(vectors, np.ndarray):  # `matmul` would call BLAS for each member.
+        return np.einsum("...ki,...ki,...i->...k", vectors, vectors, amounts)
+    return ((vectors * vectors) @ amounts[..., None])[..., 0]
 
 
 def norm(xp: Any, matrix: Array) -> Array:
@@ -152,22 +152,22 @@ def eigh_of_part(
     unit = norm(xp, matrix) + SMALLEST_NORMAL
     steps = xp.astype(places(xp, matrix), xp.float64) / size
     ends = xp.where(last, -2 - steps, xp.where(is_marked, 3 - steps, 0.0))
-    values, axes = eigh(xp, matrix / unit[..., None] + identity(xp, matrix) * ends[..., None, :])
+    values, vectors = eigh(xp, matrix / unit[..., None] + identity(xp, matrix) * ends[..., None, :])
     is_inner = xp.abs(values) < 1.5
-    inner = xp.where(is_marked[..., None, :], 0.0, axes)
-    axes = xp.where(is_inner[..., None], inner, xp.abs(xp.round(axes)))
-    return xp.where(is_inner, values * unit, 0.0), axes
+    inner = xp.where(is_marked[..., None, :], 0.0, vectors)
+    vectors = xp.where(is_inner[..., None], inner, xp.abs(xp.round(vectors)))
+    return xp.where(is_inner, values * unit, 0.0), vectors
 
 
 def _eigh_without(xp: Any, matrix: Array, last: Array) -> tuple[Array, Array]:
     """The same for one matrix, which can simply be cut down. That saves a fifth of a small fit."""
     order, size = xp.argsort(xp.astype(last, xp.int8), stable=True), int(xp.count_nonzero(~last))
-    kept, axes = order[:size], identity(xp, matrix)
+    kept, vectors = order[:size], identity(xp, matrix)
     values = xp.zeros(last.shape, dtype=xp.float64, device=last.device)
     if size:
         part = xp.take(xp.take(matrix, kept, axis=0), kept, axis=1)
-        values[:size], axes[:size, :size] = eigh(xp, part)
-    return values, xp.take(axes, xp.argsort(order), axis=1)
+        values[:size], vectors[:size, :size] = eigh(xp, part)
+    return values, xp.take(vectors, xp.argsort(order), axis=1)
 
 
 def null_space(xp: Any, rows: Array, *, last: Array) -> Array:

@@ -11,7 +11,7 @@ from gpca._cli.messages import counted, listing
 from gpca._cli.source import Dataset
 from gpca._model import Model, describe
 
-_MOST_AXES = 22  # A screenful.
+_MOST_SHARING = 22  # A screenful.
 _ATTRIBUTES = (
     "n_components", "n_features", "n_samples", "feature_names", "whiten", "total_variance",
     "explained_variance", "explained_variance_ratio", "singular_values", "components", "loadings",
@@ -47,7 +47,7 @@ def of_model(model: Model) -> str:
 
 def as_text(heading: str, model: Model, names: Sequence[str] | None = None) -> str:
     """Each component's variance, and the features that weigh most in it."""
-    return f"{heading}\n\n{describe.as_text(model, names, most=_MOST_AXES)}"
+    return f"{heading}\n\n{describe.as_text(model, names, most=_MOST_SHARING)}"
 
 
 def as_json(model: Model) -> str:

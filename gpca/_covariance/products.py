@@ -94,7 +94,7 @@ class Products:
     def column_errors(self, rounding: float) -> Array:
         """The absolute error that each column brings to products of this relative error."""
         if self._slices:
-            errors = self._slices.charges(self.squares, DOUBLE_ROUNDING)[1]
+            errors = self._slices.error_bounds(self.squares, DOUBLE_ROUNDING)[1]
             return errors + DOUBLE_ROUNDING * self.squares
         return rounding * self.squares
 
@@ -102,7 +102,7 @@ class Products:
         """The relative error of the products. It is infinite if the card gave a wrong one."""
         assert self._slices
         xp = self._engine.xp
-        share, _ = self._slices.charges(self.squares, DOUBLE_ROUNDING)
+        share, _ = self._slices.error_bounds(self.squares, DOUBLE_ROUNDING)
         is_sound = self._slices.is_sound(xp.linalg.diagonal(self.matrix), self.squares)
         return xp.where(is_sound, share, xp.full_like(share, xp.inf))
 

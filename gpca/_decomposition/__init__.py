@@ -1,22 +1,24 @@
-"""Step 2, the eigendecomposition: a summary goes in, and the variances and axes come out.
+"""Step 2, the eigendecomposition: a summary goes in, and a `Result` comes out.
 
-`plan.py` prices the three solvers, may look at a sample (`pilot.py`), and lists the attempts to
-make. `loop.py` makes them in turn. Each solver finds the same answer:
+Every fit takes these steps, for a table or a stack:
 
-    covariance.py   decomposes the d × d matrix that step 1 formed
-    gram.py         forms and decomposes the n × n products of the rows, for wide data
-    krylov.py       forms no matrix, and only multiplies by the data (`operators.py`)
+    columns.py       centre and scale the summary as `request.py` asks, and set the rank tolerance
+    spectrum.py      the eigenpairs that were found, with a bound on each value's error
+    judge.py         compare those with `tol`, and find the rank and the count (`count.py`)
+    refine.py        where they fall short, propose a better tail
+    measure.py       check on the rows whatever a refinement or float32 products propose
+    gram_vectors.py  for wide data, turn eigenvectors of the Gram matrix into components
+    finish.py        the numbers of a model, with `orthonormal.py`
 
-A formed matrix goes to `eigh.py`. Its leading axes alone, like Krylov's, are found by `lanczos/`.
-For data of low rank, `low_rank.py` forms the covariance only along a few axes. Every solver gives a
-`Spectrum`, with each variance's error: the classical bound for float64 products, and otherwise what
-`measure.py` finds on the rows. `estimate.py` judges that against `tol`. Where it falls short,
-`refine.py` proposes a better tail, and `svd.py` is the last resort. `finish.py` then turns the
-spectrum into the numbers of a model.
+For rows that are held whole, `whole.py` gives the matrix. For any others, `plan.py` prices the
+solvers, may look at a sample (`pilot.py`), and lists the attempts that `loop.py` makes in turn:
 
-Matrices and axes stay on the device. What is only as long as a row, such as the variances and their
-errors, is kept on the host, where a decision needs no wait for a GPU. So are the coordinates of a
-search within its basis.
+    solvers/covariance.py   decomposes the d × d matrix that step 1 formed
+    solvers/gram.py         forms and decomposes the n × n products of the rows, for wide data
+    solvers/krylov.py       forms no matrix, and only multiplies by the data (`operators.py`)
+    solvers/low_rank.py     forms the covariance only along a few components
+    solvers/svd.py          the last resort
+    eigensolvers/           `eigh`, or a search for the leading eigenpairs
 
 `docs/architecture.md` shows how to add a solver.
 """

@@ -60,7 +60,7 @@ class Shape:
         return _QUICK_SEARCH if self.is_uneven else OVERRUN
 
     def result_bytes(self, n_components: int) -> int:
-        """The axes with two working copies, and about 24 numbers that describe each column."""
+        """The components with two working copies, and about 24 numbers for each column."""
         return 8 * self.d * (3 * n_components + 24)
 
 
@@ -74,7 +74,7 @@ class Attempt:
     shape: Shape  # If it says `single` and float32 proves not to be enough, raise `TooCoarse`.
     free_bytes: float = math.inf
     fallback_seconds: float = math.inf  # The next solver's. Give way if this one would take longer.
-    rank: int = 0  # The number of axes that the pilot saw, for `low_rank.py`.
+    rank: int = 0  # The number of components that the pilot saw, for `low_rank.py`.
 
 
 class GivesWay(Exception):

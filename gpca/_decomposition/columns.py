@@ -25,10 +25,10 @@ _NULL_IN_MEAN = 1e-29  # The same for the square of a mean that is left in. It i
 _ROUNDED_MEAN, _ROUNDED_SPREAD = 1 / 4, 4
 # Whitening would magnify what a few more roundings could make, so its margins are wider.
 _WIDE_ROUNDING, _WIDE_SHARE = 16, 1e-22
-_OUTLYING = 1e4  # Rows dominate an axis's columns if they make their squares this much larger.
+_OUTLYING = 1e4  # Rows dominate a component's columns if they make their squares this much larger.
 VAST = 1e12  # Where they make them this much larger, they are factorised apart from the others.
 _OFF_BY_ONE = 1e-3  # Of the variance that it gives, for a relation with larger coefficients than 1.
-_BORROWED = 1e-3  # The axis of one column gains a little variance from the others.
+_BORROWED = 1e-3  # The component of one column gains a little variance from the others.
 _HUGE = 1e300
 
 
@@ -48,7 +48,7 @@ class Columns:
         spread, far: The scaled column's variance about its own mean, and that mean's square.
         diagonal: Its variance about `mean`, which is the diagonal of the matrix.
         varies, active: Whether the column of X isn't constant, and whether that of Z isn't 0.
-        margins: An axis v with no more variance than Σ vᵢ² marginsᵢ is too faint to whiten.
+        margins: A component v with no more variance than Σ vᵢ² marginsᵢ is too faint to whiten.
     """
 
     def __init__(
@@ -120,10 +120,12 @@ class Columns:
         """What a reduction over the last axis gave, as a plain number if there is one table."""
         return each.item() if each.ndim == 1 else each
 
-    def along(self, axes: Array, amounts: Array) -> Array:
+    def along(self, vectors: Array, amounts: Array) -> Array:
         """Σᵢ vᵢ² amountsᵢ for each vector v."""
         return (
-            stacks.along(axes, amounts) if axes.ndim > 2 else along(self.engine, axes, amounts)[0]
+            stacks.along(vectors, amounts)
+            if vectors.ndim > 2
+            else along(self.engine, vectors, amounts)[0]
         )
 
     # The matrix
@@ -168,7 +170,7 @@ class Columns:
 
     @functools.cached_property
     def largest_rank(self) -> Any:
-        """The number of axes beyond which all are null, whatever the values are."""
+        """The number of components beyond which all are null, whatever the values are."""
         xp, by_rows = self.xp, self._n_samples - int(self.request.center)
         # Without centring, the constant columns add one dimension between them.
         most = xp.minimum(stacks.count(xp, self.active), stacks.count(xp, self.varies) + 1)
@@ -176,7 +178,7 @@ class Columns:
 
     @functools.cached_property
     def tolerances(self) -> Array:
-        """The rank tolerance: an axis v with no more variance than Σ vᵢ² tolerancesᵢ is null."""
+        """The rank tolerance: component v is null if its variance is at most Σ vᵢ² tolerancesᵢ."""
         xp, spread, n = self.xp, self.spread, self._n_samples
         # Independent errors in n × d values have a largest variance this many times their own
         # (Geman).
@@ -194,11 +196,11 @@ class Columns:
 
     @property
     def least_tolerance(self) -> Any:
-        """One that is safe for any axis."""
+        """One that is safe for any component."""
         return self.number(self.xp.min(self.tolerances, axis=-1, keepdims=True))
 
-    def input_explains(self, axes: Array) -> Array:
-        """For each axis, whether the values' rounding could give it what a scatter can't resolve.
+    def input_explains(self, vectors: Array) -> Array:
+        """For each, whether the values' rounding could give it what a scatter can't resolve.
 
         That is so for float32. And small integers can't hold so little: one row that was off by one
         would show. Otherwise a scatter's zero may be a real variance that it has lost.
@@ -206,15 +208,16 @@ class Columns:
         rounding = _WIDE_ROUNDING * self._epsilon**2 * (self.far + self.spread)
         if not self._epsilon:
             rounding = _OFF_BY_ONE / self.summary.total_weight / self.scale / self.scale
-        return stacks.along(axes, rounding - _NULL_IN_SCATTER * self.spread) >= 0
+        return stacks.along(vectors, rounding - _NULL_IN_SCATTER * self.spread) >= 0
 
-    def outliers_dominate(self, typical: Array, axes: Array) -> Array:
-        """For each axis, whether its rank tolerance is that of a few huge rows.
+    def outliers_dominate(self, typical: Array, vectors: Array) -> Array:
+        """For each component, whether its rank tolerance is that of a few huge rows.
 
-        That is no evidence that the axis is null: one row's rounding can hide only one axis.
+        That is no evidence that the component is null: one row's rounding can hide only one
+        component.
         """
         excess = self._squares * (1 - _OUTLYING * self.ordinary_share(typical))
-        return stacks.along(axes, excess) > 0
+        return stacks.along(vectors, excess) > 0
 
     def ordinary_share(self, typical: Array) -> Array:
         """How much of each column's squares its ordinary rows account for."""
@@ -232,9 +235,10 @@ class Columns:
         return min(n, 2**53) if isinstance(n, int) else n  # More change nothing, and may overflow.
 
     def _within_variance(self, amounts: Array) -> Array:
-        """A column that is all rounding brings an axis no more of it than the column has.
+        """A column that is all rounding brings a component no more of it than the column has.
 
-        Or the least weight on it would make null the axes of the sound columns, if there are any.
+        Or the least weight on it would make null the components of the sound columns, if there are
+        any.
         """
         xp, variances = self.xp, self.diagonal
         if not xp.any(amounts > variances):

@@ -51,7 +51,7 @@ def check_count_fits(count: Count, n_samples: int | None, n_features: int) -> No
 def apply_rule(rule: float | str, known: Any, size: int, total: float, n: float, d: int) -> int:
     """The count for a fraction or a named rule, from the known start of `size` variances.
 
-    The rest are taken as 0. If a fraction isn't reached, every axis that varies is kept.
+    The rest are taken as 0. If a fraction isn't reached, every component that varies is kept.
     """
     values = np.zeros(size)
     values[: len(known)] = known
@@ -70,7 +70,8 @@ def apply_rule(rule: float | str, known: Any, size: int, total: float, n: float,
 def _minka(values: HostArray, rank: int, n: float) -> int:
     """The rank with the most evidence: Minka, "Automatic choice of dimensionality for PCA"."""
     d = len(values)
-    # With no noise left the evidence is infinite, unless it was centring that took the last axis.
+    # With no noise left the evidence is infinite, unless it was centring that took the last
+    # component.
     if rank == 1 or rank < min(d, n - 1):
         return rank
     evidence = np.empty(rank - 1)

@@ -1,4 +1,4 @@
-"""The step that every fit ends with: count the axes, zero the null ones, and fix the signs."""
+"""The step that every fit ends with: cut to the count, zero the null variances, fix the signs."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -21,13 +21,13 @@ Solve: TypeAlias = Callable[[Rows, Request], Result]  # Steps 1 and 2, for leave
 def finish(columns: Columns, verdict: Verdict, solver: str) -> Result:
     """The result, with its arrays where the columns' vectors are. It uses the spectrum up."""
     xp, spectrum, count = columns.xp, verdict.spectrum, verdict.n_components
-    axes, (*stack, known) = spectrum.axes, spectrum.axes.shape[:-1]
+    vectors, (*stack, known) = spectrum.vectors, spectrum.vectors.shape[:-1]
     if known < count:
-        axes = columns.engine.zeros(*stack, count, columns.width)
-        axes[..., :known, :] = spectrum.axes
-        complete(columns.engine, axes, known, columns.active)
-    components = columns.fetch(axes[..., :count, :] if known > count else axes)
-    if not stack:  # A view would keep the other axes alive.
+        vectors = columns.engine.zeros(*stack, count, columns.width)
+        vectors[..., :known, :] = spectrum.vectors
+        complete(columns.engine, vectors, known, columns.active)
+    components = columns.fetch(vectors[..., :count, :] if known > count else vectors)
+    if not stack:  # A view would keep the other components alive.
         components = components if components.flags.owndata else components.copy()
     fix_signs(columns.near, components)
 
@@ -37,7 +37,9 @@ def finish(columns: Columns, verdict: Verdict, solver: str) -> Result:
         values = xp.where(stacks.places(xp, values) < verdict.rank, xp.abs(values), 0.0)
         zeros = columns.near.zeros(*stack, count - values.shape[-1])
         variances = xp.concat([values, zeros], axis=-1)
-        whitening_rank = _whitening_rank(columns, values, spectrum.axes[..., : values.shape[-1], :])
+        whitening_rank = _whitening_rank(
+            columns, values, spectrum.vectors[..., : values.shape[-1], :]
+        )
         null_share = _null_share(columns, verdict)
     error = stacks.either(xp, verdict.error < LARGEST_ERROR, verdict.error, LARGEST_ERROR)
     numbers: Any = columns.summary.total_weight, whitening_rank, error, null_share
@@ -66,21 +68,21 @@ def _floats(xp: Any, number: Any) -> Any:
     return number if isinstance(number, int | float) else xp.astype(number, xp.float64)
 
 
-def _whitening_rank(columns: Columns, variances: Array, axes: Array) -> Any:
+def _whitening_rank(columns: Columns, variances: Array, vectors: Array) -> Any:
     """How many of these are far enough above rounding to be divided by."""
     xp, margins, rank = columns.xp, columns.margins, after_last(variances > 0, columns.xp)
     if columns.typical is not None:
         margins = margins * columns.ordinary_share(columns.typical)
     if xp.all((variances == 0) | (variances > xp.max(margins, axis=-1, keepdims=True))):
         return rank
-    n_sound = after_last(variances > columns.along(axes, margins), xp)
+    n_sound = after_last(variances > columns.along(vectors, margins), xp)
     if not stacks.is_any(xp, n_sound < rank):
         return rank
-    return stacks.either(xp, hides_variance(columns, variances, axes, margins), rank, n_sound)
+    return stacks.either(xp, hides_variance(columns, variances, vectors, margins), rank, n_sound)
 
 
 def _null_share(columns: Columns, verdict: Verdict) -> Any:
-    """The least that the null axes hold, if they are returned or have cut a rule's count short."""
+    """The least that the null components hold, if they are returned or cut a rule short."""
     xp, wanted, spectrum = columns.xp, columns.request.n_components, verdict.spectrum
     is_real = stacks.places(xp, spectrum.values) < verdict.rank
     highest = xp.where(is_real, spectrum.values + spectrum.bounds, 0.0)

@@ -1,4 +1,4 @@
-"""Judge a spectrum: how many axes to return, which are null, and whether the rest meet `tol`.
+"""Judge a spectrum: how many components to return, which are null, and whether the rest meet `tol`.
 
 A small change E to a symmetric matrix moves an eigenvalue with vector v by about vᵀ E v, and by no
 more than ‖E‖ (Weyl). So the classical bound on E, or a measurement of it, gives an interval for
@@ -19,7 +19,8 @@ from gpca._decomposition.count import apply_rule
 from gpca._decomposition.spectrum import Spectrum, after_last
 
 SETTLED = 0.75  # The estimate is not a proof, so a fit goes on until it is this share of `tol`.
-_UNEXPLAINED = 1e-3  # Axes known to √tol can misplace about this share of a column's variance.
+# Components known to √tol can misplace about this share of a column's variance.
+_UNEXPLAINED = 1e-3
 _NO_EXCESS = 1e-13  # Of the rank tolerance. It is the rounding of the eigenvalues that tell.
 
 
@@ -27,16 +28,16 @@ class Verdict(NamedTuple):
     """`rank`, `error` and `settled` are plain, or have a value for each table, (..., 1)."""
 
     spectrum: Spectrum
-    n_components: int  # How many axes to return.
-    rank: Any  # The axes from here on are null, or haven't been looked at.
+    n_components: int  # How many components to return.
+    rank: Any  # The components from here on are null, or haven't been looked at.
     error: Any  # The largest relative error among the variances returned.
     settled: Any  # Whether more work would be wasted.
     is_clear: bool = False  # Whether every variance returned is far above any rounding.
     stalled: bool = False  # Whether an iteration ran out of products.
 
 
-def judge(columns: Columns, spectrum: Spectrum, *, among_rows: bool = False) -> Verdict:
-    """The verdict. `among_rows` says that the vectors have a number for each row of the data."""
+def judge(columns: Columns, spectrum: Spectrum, *, is_gram: bool = False) -> Verdict:
+    """The verdict. `is_gram` says that the vectors have a number for each row of the data."""
     xp, values, size = columns.xp, spectrum.values, spectrum.values.shape[-1]
     # A named rule reads every variance, so all of them must be right.
     reads_all = isinstance(columns.request.n_components, str)
@@ -48,12 +49,12 @@ def judge(columns: Columns, spectrum: Spectrum, *, among_rows: bool = False) -> 
     if not (is_clear := has_room and bool(xp.all(lowest[..., :rank] > largest_margin))):
         # If the vectors among the columns aren't known yet, only the least tolerance is safe.
         tolerances = columns.least_tolerance
-        if not among_rows:
-            tolerances = columns.along(spectrum.axes, columns.tolerances)
+        if not is_gram:
+            tolerances = columns.along(spectrum.vectors, columns.tolerances)
         is_possible = stacks.places(xp, values) < columns.largest_rank
         is_null = xp.where(values < 0, 0.0, values) + spectrum.bounds <= tolerances  # NaN is not.
         rank = after_last(is_possible & ~is_null, xp)
-        rank = rank if among_rows else _with_hidden_variance(columns, spectrum, rank)
+        rank = rank if is_gram else _with_hidden_variance(columns, spectrum, rank)
     if values.ndim == 1 and (reads_all or not is_clear):
         count = count_for(columns, values[:rank])
     if not is_clear and count < size:  # Whether the last is null may hang on the later ones.
@@ -81,9 +82,9 @@ def count_for(columns: Columns, variances: Array) -> int:
     return apply_rule(wanted, variances, most, columns.total, weight, columns.width)
 
 
-def hides_variance(columns: Columns, values: Array, axes: Array, tolerances: Array) -> Any:
-    """Whether an axis other than these has real variance, so that none of these is null."""
-    explained = columns.fetch(columns.send(values)[..., None, :] @ (axes * axes))[..., 0, :]
+def hides_variance(columns: Columns, values: Array, vectors: Array, tolerances: Array) -> Any:
+    """Whether a component other than these has real variance, so that none of these is null."""
+    explained = columns.fetch(columns.send(values)[..., None, :] @ (vectors * vectors))[..., 0, :]
     allowed = tolerances + (_UNEXPLAINED + columns.request.tol) * columns.diagonal
     is_left = columns.active & (columns.diagonal - explained > allowed)
     return columns.number(columns.xp.any(is_left, axis=-1, keepdims=True))
@@ -109,7 +110,7 @@ def _worst_error(columns: Columns, spectrum: Spectrum, count: Any) -> Any:
 
 
 def _with_hidden_variance(columns: Columns, spectrum: Spectrum, rank: Any) -> Any:
-    """The rank, raised where real variance lies among the null axes, or beyond those computed."""
+    """The rank, raised where real variance lies in the null space, or beyond what is known."""
     xp, values, size = columns.xp, spectrum.values, spectrum.values.shape[-1]
     end = stacks.either(xp, columns.largest_rank < size, columns.largest_rank, size)
     is_null = (stacks.places(xp, values) >= rank) & (stacks.places(xp, values) < end)
@@ -117,22 +118,22 @@ def _with_hidden_variance(columns: Columns, spectrum: Spectrum, rank: Any) -> An
         rank = _start_of_null_space(columns, spectrum, rank, end)
     is_partial = (rank < size) & (columns.largest_rank > size)
     if spectrum.remainder > 0 and stacks.is_any(xp, is_partial):
-        is_partial &= hides_variance(columns, values, spectrum.axes, columns.tolerances)
+        is_partial &= hides_variance(columns, values, spectrum.vectors, columns.tolerances)
         return stacks.either(xp, is_partial, size, rank)
     return rank
 
 
 def _start_of_null_space(columns: Columns, spectrum: Spectrum, rank: Any, end: Any) -> Any:
-    """The first axis from which every mixture of them is within the rank tolerance too.
+    """The first component from which every mixture of them is within the rank tolerance too.
 
-    Each axis may be within it, and yet be a mixture in which the rounding of large columns covers
-    a real variance of small ones.
+    Each component may be within it, and yet be a mixture in which the rounding of large columns
+    covers a real variance of small ones.
     """
     xp = columns.xp
     some = slice(stacks.extent(xp, rank)[0], stacks.extent(xp, end)[1])
     places, sizes = stacks.places(xp, spectrum.values)[some], xp.abs(spectrum.values[..., some])
-    axes = columns.fetch(spectrum.axes[..., some, :])
-    allowed = (axes * columns.tolerances[..., None, :]) @ axes.mT
+    vectors = columns.fetch(spectrum.vectors[..., some, :])
+    allowed = (vectors * columns.tolerances[..., None, :]) @ vectors.mT
     excess = stacks.identity(xp, allowed) * sizes[..., None] - allowed
 
     def is_real_from(first: Any) -> Any:

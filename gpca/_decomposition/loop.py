@@ -18,15 +18,15 @@ from gpca._covariance.one_pass import longest_block, summarise
 from gpca._covariance.products import TooCoarse
 from gpca._covariance.shift import UNKNOWN, typical_squares
 from gpca._covariance.summary import Summary
-from gpca._decomposition import krylov, svd
 from gpca._decomposition.attempt import GivesWay
-from gpca._decomposition.covariance import decompose_summary
 from gpca._decomposition.empty_columns import solve_without_empty_columns
 from gpca._decomposition.finish import finish
 from gpca._decomposition.judge import Verdict, better
 from gpca._decomposition.plan import SOLVERS, plan
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.request import Request
+from gpca._decomposition.solvers import krylov, svd
+from gpca._decomposition.solvers.covariance import decompose_summary
 from gpca._inputs import Rows
 from gpca._result import LARGEST_ERROR, Result
 
@@ -49,26 +49,26 @@ def solve_summary(summary: Summary, request: Request, column_name: Callable[[int
         return problem, _finish(problem, decompose_summary(problem), "covariance")
 
     problem, result = solved(None)
-    if not len(axes := _unproven_axes(problem, result)):
+    if not len(vectors := _unproven(problem, result)):
         return result
     typical = np.full(problem.width, UNKNOWN)
     if summary.typical is not None:
         typical = summary.engine.to_host(summary.typical)
-    if has_outliers := problem.outliers_dominate(typical, axes).any():
+    if has_outliers := problem.outliers_dominate(typical, vectors).any():
         problem, result = solved(typical)
-        axes = _unproven_axes(problem, result)
-    is_explained = summary.is_given or problem.input_explains(axes).all()
+        vectors = _unproven(problem, result)
+    is_explained = summary.is_given or problem.input_explains(vectors).all()
     if has_factor or (is_explained and not has_outliers) or result.error > request.tol:
         return result
-    return result._replace(error=LARGEST_ERROR) if len(axes) else result
+    return result._replace(error=LARGEST_ERROR) if len(vectors) else result
 
 
 def _solve(rows: Rows, request: Request) -> Result:
     with _threads(rows):
         problem, result = _climb(rows, request, None)
-        if len(axes := _unproven_axes(problem, result)):
+        if len(vectors := _unproven(problem, result)):
             typical = typical_squares(np, rows.engine.to_host(rows.sample()))
-            if problem.outliers_dominate(typical, axes).any():
+            if problem.outliers_dominate(typical, vectors).any():
                 _, result = _climb(rows, request, typical)
     return result
 
@@ -115,7 +115,7 @@ def _last_resort(rows: Rows, problem: Problem, verdict: Verdict) -> Verdict:
     return exact if exact.settled else better(exact, verdict)
 
 
-def _unproven_axes(problem: Problem, result: Result) -> HostArray:
+def _unproven(problem: Problem, result: Result) -> HostArray:
     """Those that got no variance though they might have one, and the last if it is inexact."""
     rank = int(np.count_nonzero(result.explained_variance))
     if result.error > problem.request.tol:

@@ -1,16 +1,17 @@
 """Measure proposed eigenpairs on the rows. It knows nothing of how they were found or rounded.
 
 If v is an eigenvector of A = Zᵀ Z with eigenvalue λ, its scores Z v have the variance λ, and are
-uncorrelated with those of the other axes. To check that takes one thin product. A score is rounded
-in proportion to its columns' deviations, and A in proportion to their variances, so scores can
-check a variance that A has lost.
+uncorrelated with those of the other components. To check that takes one thin product. A score is
+rounded in proportion to its columns' deviations, and A in proportion to their variances, so scores
+can check a variance that A has lost.
 
-To keep the product thin, neighbouring axes share a probe, g = Σ wᵢ vᵢ / √λᵢ, whose scores should
-have the variance Σ wᵢ². The mismatch is the sum of the axes' relative errors, each times wᵢ², and
-of their couplings. Each wᵢ² is drawn from 1 to 2, and wᵢ has a random sign. So a lone error always
-shows in full, and an error e can hide only if others in its probe cancel it. Whatever those are,
-the chance that they leave a mismatch under m is at most 2 m / e, unless the data depends on `seed`.
-The axes that are not returned are probed too, since a true one may have been pushed among them.
+To keep the product thin, neighbouring components share a probe, g = Σ wᵢ vᵢ / √λᵢ, whose scores
+should have the variance Σ wᵢ². The mismatch is the sum of the components' relative errors, each
+times wᵢ², and of their couplings. Each wᵢ² is drawn from 1 to 2, and wᵢ has a random sign. So a
+lone error always shows in full, and an error e can hide only if others in its probe cancel it.
+Whatever those are, the chance that they leave a mismatch under m is at most 2 m / e, unless the
+data depends on `seed`. The components that are not returned are probed too, since a true one may
+have been pushed among them.
 
 Between probes, a coupling c moves each value by at most c, and by about c² / gap where that is
 less. See Parlett, "The Symmetric Eigenvalue Problem" (1998), sections 11.5 and 11.7.
@@ -31,15 +32,17 @@ from gpca._decomposition.spectrum import Spectrum
 _MARGIN = 1.5  # Times the mismatch, for the part of an error that other terms happen to cancel.
 # Of a score's terms. The errors of many rows would cancel, but a few rows may keep coming back.
 _SCORE_ROUNDOFFS = 4
-_ORTHONORMAL = 1e-10  # Axes whose products are off by more are no eigenvectors at all.
+_ORTHONORMAL = 1e-10  # Components whose products are off by more are no eigenvectors at all.
 # A product with so few probes takes no longer than reading the rows does, on a CPU and on a GPU.
 _THIN, _THIN_ON_GPU = 4, 12
-FEW = 32  # A probe for each of so many axes takes about twice as long.
-_MOST_AXES = 16  # To a probe. Their errors add up, and with more, sound fits would often fail.
-_FULL_ROUNDING = 1 / 8  # An axis whose scores round by this share of `tol` fills a probe alone.
-_RANGE = 8  # Of the variances in a probe. The coupling of axes that are farther apart does no harm.
-_SHARE_OF_GAP = 0.01  # A later axis need only be shown to stay behind, and this leaves ample room.
-_UNUSUAL = 0.15  # Of `tol`. A few leading axes of ordinary data err by a fifth of this.
+FEW = 32  # A probe for each of so many components takes about twice as long.
+_MOST_SHARING = 16  # To a probe. Their errors add up, and with more, sound fits would often fail.
+_FULL_ROUNDING = 1 / 8  # A component whose scores round by this share of `tol` fills a probe alone.
+# Of the variances in a probe. The coupling of components that are farther apart does no harm.
+_RANGE = 8
+# A later component need only be shown to stay behind, and this leaves ample room.
+_SHARE_OF_GAP = 0.01
+_UNUSUAL = 0.15  # Of `tol`. A few leading components of ordinary data err by a fifth of this.
 
 
 class Scored(Protocol):
@@ -48,54 +51,57 @@ class Scored(Protocol):
     @property
     def problem(self) -> Columns: ...
 
-    among_rows: bool  # Whether A is n × n, and not d × d.
+    is_gram: bool  # Whether A is n × n, and not d × d.
 
     def covariance_of_scores(self, vectors: Array) -> Array:
         """`vectors @ A @ vectors.T`, summed in float64."""
 
-    def rounding(self, values: Array, axes: Array) -> Array:
-        """The error of such a measurement along these axes, which have these values."""
+    def rounding(self, values: Array, vectors: Array) -> Array:
+        """The error of such a measurement along these components, which have these values."""
 
 
 def measure(operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = 0) -> Spectrum:
     """The spectrum, with the measured error of each value from `start` on as its `rounding`.
 
-    Up to `alone` axes get a probe each. It takes one pass, and a second if sharing leaves a doubt.
+    Up to `alone` components get a probe each. It takes one pass, and a second if shared probes
+    fail.
     """
     problem, tol = operator.problem, operator.problem.request.tol
     alone = alone or (_THIN_ON_GPU if problem.engine.traits.is_queued else _THIN)
     some = slice(start, min(len(spectrum.values), problem.largest_rank))
-    values, axes = spectrum.values[some], spectrum.axes[some, :]
+    values, vectors = spectrum.values[some], spectrum.vectors[some, :]
     if not len(values):
         return spectrum
     units, count = _units(operator, spectrum, some)
-    rounding = operator.rounding(values, axes)
+    rounding = operator.rounding(values, vectors)
     shares = np.fmin((rounding / units / tol / _FULL_ROUNDING) ** 2, 1)
-    most = 1 if count <= alone else min(_MOST_AXES, math.ceil(count / (alone - 1)))
+    most = 1 if count <= alone else min(_MOST_SHARING, math.ceil(count / (alone - 1)))
     shares[:count] = np.maximum(shares[:count], 1 / most)
     probe_of = _probe_of(shares, units, count)
-    errors = _probed(operator, values, axes, units, probe_of)
+    errors = _probed(operator, values, vectors, units, probe_of)
 
-    # Sound axes may fail only because they share. And where errors are unusually large, a few
-    # probes can't rule out that they cancel. Either way, those axes are measured one by one.
+    # Sound components may fail only because they share. And where errors are unusually large, a few
+    # probes can't rule out that they cancel. Either way, those components are measured one by one.
     allowed = SETTLED * tol * units - rounding
-    in_doubt = errors > allowed
-    in_doubt[:count] |= count <= FEW and np.any(errors[:count] > _UNUSUAL * tol * units[:count])
-    closer = _probe_of(np.where(in_doubt, 1, shares), units, count)
+    is_unresolved = errors > allowed
+    is_unresolved[:count] |= count <= FEW and np.any(
+        errors[:count] > _UNUSUAL * tol * units[:count]
+    )
+    closer = _probe_of(np.where(is_unresolved, 1, shares), units, count)
     if closer[-1] > probe_of[-1] and np.all(errors * shares <= allowed):
-        errors = _probed(operator, values, axes, units, closer)
+        errors = _probed(operator, values, vectors, units, closer)
     every = spectrum.rounding.copy()
     every[some] = errors + rounding
     return spectrum._replace(rounding=every)
 
 
 def measure_each(operator: Scored, spectrum: Spectrum) -> Spectrum:
-    """The same for rows that are held whole, or a stack of them, where no axes need share."""
-    xp, values, axes = operator.problem.xp, spectrum.values, spectrum.axes
-    eye, gaps = stacks.identity(xp, axes), xp.abs(values[..., None] - values[..., None, :])
-    excess = operator.covariance_of_scores(axes) - eye * values[..., None]
-    errors = _MARGIN * mismatch(xp, excess, gaps) + operator.rounding(values, axes)
-    skew = stacks.norm(xp, axes @ axes.mT - eye)
+    """The same for rows that are held whole, or a stack of them, where no components need share."""
+    xp, values, vectors = operator.problem.xp, spectrum.values, spectrum.vectors
+    eye, gaps = stacks.identity(xp, vectors), xp.abs(values[..., None] - values[..., None, :])
+    excess = operator.covariance_of_scores(vectors) - eye * values[..., None]
+    errors = _MARGIN * mismatch(xp, excess, gaps) + operator.rounding(values, vectors)
+    skew = stacks.norm(xp, vectors @ vectors.mT - eye)
     errors = xp.where(stacks.places(xp, values) < operator.problem.largest_rank, errors, 0.0)
     errors = xp.where(skew < _ORTHONORMAL, errors + skew * xp.abs(values), math.inf)
     return spectrum._replace(rounding=errors)
@@ -132,16 +138,20 @@ def mismatch(xp: Any, excess: Array, gaps: Array) -> Array:
 
 
 def _probed(
-    operator: Scored, values: HostArray, axes: Array, units: HostArray, probe_of: NDArray[np.intp]
+    operator: Scored,
+    values: HostArray,
+    vectors: Array,
+    units: HostArray,
+    probe_of: NDArray[np.intp],
 ) -> HostArray:
-    """Each value's error, by one pass. It is infinite unless the axes are orthonormal."""
+    """Each value's error, by one pass. It is infinite unless the components are orthonormal."""
     engine, xp, sizes = operator.problem.engine, operator.problem.engine.xp, np.bincount(probe_of)
     drawn = np.random.default_rng(operator.problem.request.seed).uniform(-1, 1, len(values))
     squares = np.where(sizes[probe_of] > 1, 1 + abs(drawn), 1) / units
     weights = np.zeros((len(sizes), len(values)))
     weights[probe_of, np.arange(len(values))] = np.copysign(np.sqrt(squares), drawn)
-    probes = engine.from_host(weights) @ axes
-    both = xp.concat([operator.covariance_of_scores(probes), probes @ axes.T], axis=1)
+    probes = engine.from_host(weights) @ vectors
+    both = xp.concat([operator.covariance_of_scores(probes), probes @ vectors.T], axis=1)
     found, overlaps = np.split(engine.to_host(both), [len(sizes)], axis=1)
 
     firsts = np.cumsum(sizes) - sizes
@@ -162,14 +172,17 @@ def _units(operator: Scored, spectrum: Spectrum, some: slice) -> tuple[HostArray
     behind = last + _SHARE_OF_GAP / problem.request.tol * (last - values[count:])
     # Their sum is still part of the total variance, which should be within `tol` too.
     units = np.append(abs(values[:count]), np.clip(behind, last, max(last, problem.total)))[some]
-    floors: Any = problem.least_tolerance  # A null axis need only be shown to be under its floor.
-    if not operator.among_rows and units.min() < problem.tolerances.max():
-        floors = problem.along(spectrum.axes[some, :], problem.tolerances)
-    return np.maximum(units, floors + SMALLEST_NORMAL), max(1, min(count, some.stop) - some.start)
+    # A null component need only be shown to be within the rank tolerance.
+    tolerances: Any = problem.least_tolerance
+    if not operator.is_gram and units.min() < problem.tolerances.max():
+        tolerances = problem.along(spectrum.vectors[some, :], problem.tolerances)
+    return np.maximum(units, tolerances + SMALLEST_NORMAL), max(
+        1, min(count, some.stop) - some.start
+    )
 
 
 def _probe_of(shares: HostArray, units: HostArray, count: int) -> NDArray[np.intp]:
-    """The probe of each axis, given the share of one that it needs.
+    """The probe of each component, given the share of one that it needs.
 
     The first `count` never share with the rest, whose many errors could add up to cancel theirs.
     """

@@ -24,7 +24,7 @@ _LARGEST_BLOCK = 2**23  # Numbers.
 _ENTRIES_PER_COLUMN = 32
 _WORTH_A_THREAD = 2**17  # Entries. Their products take about a millisecond.
 _LARGEST_SCORES = 2**21  # Numbers.
-FEW_AXES = 8  # As many as a step of the search holds, so that no later step needs more memory.
+FEW_VECTORS = 8  # As many as a step of the search holds, so that no later step needs more memory.
 
 
 class _Data:
@@ -57,38 +57,38 @@ class _Data:
         step = max(step, int(_ENTRIES_PER_COLUMN / density))
         return min(step, max(engine.block_rows(n_vectors, 1, engine), _LARGEST_SCORES // n_vectors))
 
-    def _thin(self, axes: Array) -> sparse.Thin:
+    def _thin(self, vectors: Array) -> sparse.Thin:
         engine = self._engine
-        return sparse.thin(engine, engine.transposed(engine.cast(axes, self.dtype)))
+        return sparse.thin(engine, engine.transposed(engine.cast(vectors, self.dtype)))
 
     def _shifted(self, block: Block) -> Array:
         return sparse.shifted(self._engine, block.data, self._shift, self.dtype)
 
 
-class AmongColumns(_Data):
+class CovarianceOperator(_Data):
     """The d × d covariance, Zᵀ W Z / divisor. It is an `Operator`."""
 
-    among_rows = False
+    is_gram = False
 
     @property
     def size(self) -> int:
         return self.problem.width
 
-    def apply(self, axes: Array) -> Array:
-        """`axes @ A`, in float64."""
-        return self._multiply(axes, with_inner=False)[1]
+    def apply(self, vectors: Array) -> Array:
+        """`vectors @ A`, in float64."""
+        return self._multiply(vectors, with_inner=False)[1]
 
-    def project(self, axes: Array) -> tuple[Array, Array]:
-        return self._multiply(axes, with_inner=True)
+    def project(self, vectors: Array) -> tuple[Array, Array]:
+        return self._multiply(vectors, with_inner=True)
 
-    def rounding(self, values: HostArray, axes: Array) -> Array:
-        (formed,) = along(self._engine, axes, self._squares)
+    def rounding(self, values: HostArray, vectors: Array) -> Array:
+        (formed,) = along(self._engine, vectors, self._squares)
         return score_rounding(self.problem, values, formed)
 
-    def covariance_of_scores(self, axes: Array) -> Array:
-        """`axes @ A @ axes.T`, for half the work of `project`. Only the scores are in `dtype`."""
+    def covariance_of_scores(self, vectors: Array) -> Array:
+        """`vectors @ A @ vectors.T`, for half the work of `project`. Only scores are in `dtype`."""
         engine, problem = self._engine, self.problem
-        scaled = axes * self._factors
+        scaled = vectors * self._factors
         directions, bias = self._thin(scaled), scaled @ self._drift
         # The mean's own error adds only its square, which float32 scores couldn't see.
         recentres = problem.request.center and not self._single
@@ -101,16 +101,16 @@ class AmongColumns(_Data):
             return engine.gram(scores), *sums
 
         # A block is read only once, so it needn't stay in the cache, and a long one costs less.
-        step = self._step(axes.shape[0]) * (1 if engine.on_gpu or self._rows.is_sparse else 2)
+        step = self._step(vectors.shape[0]) * (1 if engine.on_gpu or self._rows.is_sparse else 2)
         inner, *sums = self._rows.total(terms, step)
         if recentres:
             inner -= sums[0][:, None] * (sums[0] / problem.summary.total_weight)
         return inner / problem.divisor
 
-    def _multiply(self, axes: Array, *, with_inner: bool) -> tuple[Array, Array]:
+    def _multiply(self, vectors: Array, *, with_inner: bool) -> tuple[Array, Array]:
         engine, xp, problem = self._engine, self._engine.xp, self.problem
-        # The matrix and the bias that take a shifted block to its scores on these axes.
-        scaled = axes * self._factors
+        # The matrix and the bias that take a shifted block to its scores on these components.
+        scaled = vectors * self._factors
         directions = self._thin(scaled)
         bias = xp.astype(scaled @ self._drift, self.dtype)
 
@@ -121,7 +121,7 @@ class AmongColumns(_Data):
             found = image, engine.column_sums(weighted)
             return (*found, weighted.T @ scores) if with_inner else found
 
-        count, width = axes.shape
+        count, width = vectors.shape
         image, sums, *inner = self._rows.total(terms, self._step(count), 12 * count * width)
         if problem.request.center:
             image = image - sums[:, None] * self._drift
@@ -133,24 +133,24 @@ class AmongColumns(_Data):
         return inner[0] / problem.divisor, image
 
 
-class ForMeasuring(AmongColumns):
+class MeasuringOperator(CovarianceOperator):
     """What measures a float32 proposal. A sparse row's score is one long sum, so it is widened."""
 
     def __init__(self, rows: Rows, problem: Problem) -> None:
         super().__init__(rows, problem, single=not rows.is_sparse)
 
-    def rounding(self, values: HostArray, axes: Array) -> Array:
-        (formed,) = along(self._engine, axes, self._squares)
+    def rounding(self, values: HostArray, vectors: Array) -> Array:
+        (formed,) = along(self._engine, vectors, self._squares)
         return score_rounding(self.problem, values, formed, single=True)
 
 
-class AmongRows(_Data):
+class GramOperator(_Data):
     """The n × n products of the rows, W^½ Z Zᵀ W^½ / divisor.
 
     Its eigenvalues are the covariance's, and on wide data its vectors are much shorter.
     """
 
-    among_rows = True
+    is_gram = True
 
     def __init__(self, rows: Rows, problem: Problem, *, single: bool = False) -> None:
         super().__init__(rows, problem, single=single)
@@ -161,12 +161,12 @@ class AmongRows(_Data):
         unit = np.sqrt(weights / weights.sum()) * problem.request.center
         self._unit = rows.engine.from_host(unit)
 
-    def to_columns(self, axes: Array) -> Array:
-        """`axes @ W^½ Z / √divisor`: for an eigenvector, its axis times its deviation."""
-        return self._sum_rows(axes) * self._factors
+    def to_columns(self, vectors: Array) -> Array:
+        """`vectors @ W^½ Z / √divisor`: for an eigenvector, its component times its deviation."""
+        return self._sum_rows(vectors) * self._factors
 
-    def apply(self, axes: Array) -> Array:
-        engine, xp, sums = self._engine, self._engine.xp, self._sum_rows(axes)
+    def apply(self, vectors: Array) -> Array:
+        engine, xp, sums = self._engine, self._engine.xp, self._sum_rows(vectors)
         if self.problem.request.scale is not None:  # Otherwise each is 1, or its column is all 0.
             sums *= self._factors * self._factors
         directions = sparse.thin(engine, xp.astype(sums.T, self.dtype, copy=False))
@@ -174,22 +174,22 @@ class AmongRows(_Data):
         def scores(blocks: Iterator[Block]) -> list[Array]:
             return [directions.scores(self._shifted(block)) for block in blocks]
 
-        runs = self._rows.scan(scores, self._step(axes.shape[0]))
+        runs = self._rows.scan(scores, self._step(vectors.shape[0]))
         return self._centred(xp.concat([part for run in runs for part in run]).T * self._roots)
 
-    def rounding(self, values: HostArray, axes: Array) -> Array:
+    def rounding(self, values: HostArray, vectors: Array) -> Array:
         formed = np.full(len(values), self._squares.sum())
         errors = score_rounding(self.problem, values, formed)
         errors += DOUBLE_ROUNDING * np.sqrt(formed * np.abs(values))  # The second pass's own.
         return errors
 
-    def _centred(self, axes: Array) -> Array:
-        return axes - (axes @ self._unit)[:, None] * self._unit
+    def _centred(self, vectors: Array) -> Array:
+        return vectors - (vectors @ self._unit)[:, None] * self._unit
 
-    def _sum_rows(self, axes: Array) -> Array:
+    def _sum_rows(self, vectors: Array) -> Array:
         """The same as `to_columns`, before the columns are scaled."""
-        rows, engine, count = self._rows, self._engine, axes.shape[0]
-        weights = engine.transposed(engine.cast(self._centred(axes) * self._roots, self.dtype))
+        rows, engine, count = self._rows, self._engine, vectors.shape[0]
+        weights = engine.transposed(engine.cast(self._centred(vectors) * self._roots, self.dtype))
 
         def terms(block: Block) -> tuple[Array, ...]:
             some = weights[rows.among_kept(block.span), :]

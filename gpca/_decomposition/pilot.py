@@ -21,13 +21,13 @@ _SPARSE_ENTRIES = 2**14  # In a sample of sparse rows. Counting them takes 0.1 m
 _AMPLE = 0.2  # If a row has this much variance left beside those before it, float32 will do.
 _SMALL, _SMALL_SCORES = 0.08, 0.008  # About the least that float32 products resolve, and scores.
 _NULL = 1e-10  # Less is only the rounding of the values.
-_FEW = 1 / 24  # To measure this share of the axes again takes half as long as a float32 pass.
+_FEW = 1 / 24  # To measure this share of the components again takes half as long as a float32 pass.
 
 
 class Guess(NamedTuple):
     """What a first look says of the leading variances. The defaults are for no look at all."""
 
-    rank: int = 0  # The number of axes, if there seem to be fewer than were asked for.
+    rank: int = 0  # The number of components, if there seem to be fewer than were asked for.
     is_uneven: bool = False  # Whether a few stand out, so that a search will be quick.
     may_be_small: bool = False  # Whether the last may be beyond the reach of float32.
 
@@ -87,7 +87,7 @@ def has_few_small_variances(rows: Rows, *, center: bool) -> bool:
 
 
 def _is_ample(products: HostArray, count: int, width: int) -> bool:
-    """Whether a sample's rows still have much variance left, after `count` axes are taken out."""
+    """Whether a sample's rows have much variance left, beyond `count` components."""
     # Cholesky's diagonal holds the distance of each row from the span of the rows before it.
     distances = np.linalg.cholesky(products + _NULL * np.eye(len(products))).diagonal()
     left = distances[count - 1 : count + _SPARE_ROWS // 2] ** 2 * len(products)

@@ -12,20 +12,21 @@ from gpca._backends import HOST
 from gpca._backends.room import NEGLIGIBLE_BYTES, check_room
 from gpca._backends.traits import CPU
 from gpca._covariance.one_pass import FirstPass, Shift, may_use_single
-from gpca._decomposition import covariance, gram, krylov, low_rank, pilot
+from gpca._decomposition import pilot
 from gpca._decomposition.attempt import Attempt, Shape
 from gpca._decomposition.count import Count
 from gpca._decomposition.judge import Verdict
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.request import Request
+from gpca._decomposition.solvers import covariance, gram, krylov, low_rank
 from gpca._inputs import READ_LIMIT, Rows
 
 
 class Solver(Protocol):
-    """A module that finds the variances and axes."""
+    """A module that finds the variances and components."""
 
     def decompose(self, rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
-        """The spectrum, with its axes among the columns."""
+        """The spectrum, with its components among the columns."""
 
     def seconds(self, shape: Shape) -> float:
         """The expected time of the whole fit."""
@@ -42,7 +43,7 @@ _NARROW = 128  # With no more columns than this, the covariance costs less than 
 _TOO_NARROW, _TOO_NARROW_FOR_ALL = 44, 60
 _FINEST_SINGLE_TOL = 2e-6  # float32 products seldom do better.
 _MOST_UPLOADED = 2**26  # Numbers from the host that a card with fast float64 keeps, to read again.
-_FINEST_SLICED_TOL = 1e-7  # Slices are charged up to a third of this.
+_FINEST_SLICED_TOL = 1e-7  # The error bound of slices is up to a third of this.
 _SMALL_PRODUCT = 1e8  # Multiply-adds. Fewer take about a millisecond, even in float64.
 _TINY_PRODUCT = 2e5  # Fewer take no time on any card, and a measurement would add a wait.
 _EARLY = 1 / 8  # Components within this share of the columns have large variances, as a rule.
@@ -183,7 +184,7 @@ def _refuse(shape: Shape, solver: str, needed: float, free: float, device: str) 
 
 def _repays_single(rows: Rows, request: Request) -> bool:
     """Whether the shape alone makes float32 worth a try."""
-    if request.tol < _FINEST_SINGLE_TOL or request.exact_axes or not may_use_single(rows):
+    if request.tol < _FINEST_SINGLE_TOL or request.exact_components or not may_use_single(rows):
         return False
     n, d, wanted = rows.n_samples, rows.table.width, request.n_components
     if rows.engine.traits.has_slow_double:
@@ -215,7 +216,7 @@ def _is_dear_to_measure(rows: Rows, shape: Shape) -> bool:
 
 def _may_resolve_in_single(rows: Rows, request: Request, solver: str, guess: pilot.Guess) -> bool:
     """Whether a sample leaves hope that float32 resolves the variances that are wanted."""
-    if guess.rank:  # float32 can't tell that an axis is null.
+    if guess.rank:  # float32 can't tell that a component is null.
         return False
     if _has_exact_products(rows) or not _is_easy_to_sample(rows):
         return True

@@ -32,7 +32,7 @@ class Problem(Columns):
     ) -> None:
         super().__init__(summary, request, HOST, has_rows=has_rows, typical=typical)
         self._column_name, mean, varies = column_name, self.origin + self.offset, self.varies
-        self.n_axes: int = min(summary.n_samples, self.width)  # The number that there are.
+        self.most_components: int = min(summary.n_samples, self.width)  # The number that there are.
         is_faint = varies & (self.variance < _SMALLEST_VARIANCE)
         is_faint |= self.active & (self.diagonal < _SMALLEST_VARIANCE)
         if isinstance(request.scale, str):  # Scaling makes any column that varies matter.
@@ -58,7 +58,8 @@ class Problem(Columns):
         if not len(real) or self._faint.sum() > DOUBLE * real[-1]:
             self._refuse(self._faint > 0, "small")
         if len(real) < min(len(variances), self.summary.n_samples - self.request.center):
-            # An axis that was given no variance may be theirs, unless float64 would hold 0 anyway.
+            # A component that was given no variance may be theirs, unless float64 would hold 0
+            # anyway.
             self._refuse(self._is_visible, "small")
 
     def _refuse(self, is_bad: NDArray[np.bool_], size: Literal["small", "large"]) -> None:

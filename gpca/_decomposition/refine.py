@@ -1,8 +1,9 @@
 """Resolve small variances that the rounding of large ones has drowned.
 
-Split the axes into a head H, whose variances Λ are resolved, and a tail T, whose variances aren't.
-Projected on T alone, the data has no large variances left to round, so T A Tᵀ can be measured
-afresh. But T is turned a little toward the head, by the same rounding. With C = T A Hᵀ, the matrix
+Split the components into a head H, whose variances Λ are resolved, and a tail T, whose variances
+aren't. Projected on T alone, the data has no large variances left to round, so T A Tᵀ can be
+measured afresh. But T is turned a little toward the head, by the same rounding. With C = T A Hᵀ,
+the matrix
 
     T A Tᵀ - C Λ⁻¹ Cᵀ
 
@@ -21,20 +22,20 @@ from gpca._decomposition.judge import Verdict, judge
 from gpca._decomposition.measure import FEW, Scored, measure
 from gpca._decomposition.spectrum import Spectrum, after_last
 
-_LOOSEST_CUT = 1e-3  # The axes above the cut must be good enough to correct to first order.
-_NEAR = 100  # A head axis within this factor of the tail may still be coupled to it.
+_LOOSEST_CUT = 1e-3  # The components above the cut must be good enough to correct to first order.
+_NEAR = 100  # A head component within this factor of the tail may still be coupled to it.
 
 
 class Operator(Scored, Protocol):
-    def project(self, axes: Array) -> tuple[Array, Array]:
-        """`axes @ A @ axes.T` and `axes @ A`."""
+    def project(self, vectors: Array) -> tuple[Array, Array]:
+        """`vectors @ A @ vectors.T` and `vectors @ A`."""
 
 
 def refine(operator: Operator, verdict: Verdict) -> Verdict:
     """The verdict on one table's whole spectrum, after one refinement of its unresolved tail."""
     cut = first_unresolved(operator.problem, verdict.spectrum)
     refined = refine_tail(operator, verdict.spectrum, cut)
-    return judge(operator.problem, refined, among_rows=operator.among_rows)
+    return judge(operator.problem, refined, is_gram=operator.is_gram)
 
 
 def first_unresolved(columns: Columns, spectrum: Spectrum) -> Any:
@@ -62,10 +63,10 @@ def propose(
     A stack is split at its earliest cut, and the rest of each member's head is masked. The vectors
     that are marked `last` are the unit vectors of columns of zeros, and stay as they are.
     """
-    columns, values, axes = operator.problem, spectrum.values, spectrum.axes
+    columns, values, vectors = operator.problem, spectrum.values, spectrum.vectors
     near, xp = columns.xp, stacks.namespace_of(columns.engine)
     (start, stop), is_head = stacks.extent(near, cut), stacks.places(near, values) < cut
-    head, tail = axes[..., :stop, :], axes[..., start:, :]
+    head, tail = vectors[..., :stop, :], vectors[..., start:, :]
     if start < stop:
         head = xp.where(is_head[..., :stop, None], head, 0.0)
         tail = xp.where(is_head[..., start:, None], 0.0, tail)
@@ -84,13 +85,13 @@ def propose(
     head, tail = _orthonormal(head, rotation @ (tail - correction @ head))
 
     shared = head[..., start:, :] + tail[..., : stop - start, :]
-    axes = xp.concat([head[..., :start, :], shared, tail[..., stop - start :, :]], axis=-2)
+    vectors = xp.concat([head[..., :start, :], shared, tail[..., stop - start :, :]], axis=-2)
     small = near.concat([values[..., :start], columns.fetch(small)], axis=-1)
     small = near.minimum(small, near.min(large, axis=-1, keepdims=True))  # A tie keeps its order.
     small = near.where(stacks.places(near, values) < columns.largest_rank, small, 0.0)
     return spectrum._replace(
         values=near.where(is_head, values, small),
-        axes=axes,
+        vectors=vectors,
         rounding=near.where(is_head, spectrum.rounding, math.inf),
     )
 

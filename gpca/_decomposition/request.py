@@ -17,7 +17,8 @@ class Request:
     solver: str
     tol: float
     seed: int
-    exact_axes: bool = False  # Whether the axes must be as close as float64 allows, not just √tol.
+    # Whether the components must be as close as float64 allows, not just √tol.
+    exact_components: bool = False
     scale_names: Names | None = None  # The labels that the scale came with.
 
     @property

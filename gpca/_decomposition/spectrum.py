@@ -20,7 +20,7 @@ class Spectrum(NamedTuple):
     """
 
     values: Array  # (..., m), largest first.
-    axes: Array  # (..., m, size), orthonormal rows.
+    vectors: Array  # (..., m, size), orthonormal rows.
     # The error of each value, either way, if it stood apart from others. Or (..., 1), a bound for
     # them all that allows for clusters.
     rounding: Array
@@ -49,7 +49,7 @@ class Spectrum(NamedTuple):
             remainder = max(remainder, float(np.abs(later).max())) if later.ndim == 1 else math.inf
         return Spectrum(
             values=self.values[..., :count],
-            axes=self.axes[..., :count, :],
+            vectors=self.vectors[..., :count, :],
             rounding=self.rounding[..., : min(count, self.rounding.shape[-1])],
             truncation=self.truncation[:count] if np.ndim(self.truncation) else self.truncation,
             remainder=remainder,
@@ -59,17 +59,17 @@ class Spectrum(NamedTuple):
         return self._replace(rounding=self.rounding + more)
 
 
-def along(engine: Engine, axes: Array, *per_column: HostArray) -> HostArray:
+def along(engine: Engine, vectors: Array, *per_column: HostArray) -> HostArray:
     """Σᵢ vᵢ² qᵢ for each vector v of one table: what independent amounts q add up to along it.
 
     The result has a row for each q.
     """
     amounts = engine.from_host(np.array(per_column))
     # A few vectors are squared at a time, since on wide data they are most of the memory.
-    count, step = axes.shape[0], engine.block_rows(axes.shape[1], 1, engine)
+    count, step = vectors.shape[0], engine.block_rows(vectors.shape[1], 1, engine)
     totals = np.empty((len(per_column), count))
     for some in spans(count, step):
-        totals[:, some] = engine.to_host(amounts @ (axes[some, :] * axes[some, :]).T)
+        totals[:, some] = engine.to_host(amounts @ (vectors[some, :] * vectors[some, :]).T)
     return totals
 
 

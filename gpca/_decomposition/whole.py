@@ -51,9 +51,9 @@ class WholeOperator:
         self.problem = Columns(summary, request, summary.engine, has_rows=has_rows)
         self._xp, self._has_rows, self._stored = self.problem.xp, has_rows, 0.0
         n, d = (_LONGEST_SUM, self.problem.width) if rows is None else rows.shape[-2:]
-        self.among_rows = n < d and rows is not None
+        self.is_gram = n < d and rows is not None
         # Errors add up like a random walk: over the terms of a sum, and over a cluster of values.
-        root = (n if self.among_rows else d) ** 0.5
+        root = (n if self.is_gram else d) ** 0.5
         self.share: Any = (9 + max(n, d) ** 0.5 / 8) * root * EIGH_ROUNDING
         if rows is None:  # A stream's scatter has been rounded by each merge too.
             xp, has_squares = self._xp, self.problem.varies & (summary.diagonal > 0)
@@ -67,7 +67,7 @@ class WholeOperator:
         if self._matrix is None:
             self._matrix = (
                 self._over_divisor(self.rows @ self.rows.mT)
-                if self.among_rows
+                if self.is_gram
                 else self.problem.covariance()
             )
         return self._matrix
@@ -95,53 +95,53 @@ class WholeOperator:
     def eigh(self) -> Spectrum:
         """Every eigenpair, with the classical bound. Every table must be in range."""
         xp, active = self._xp, self.problem.active
-        if self.among_rows or xp.all(active):
-            values, axes = stacks.eigh(xp, self.matrix)
-        else:  # A column of zeros gets no weight in any axis but its own, which comes last.
-            values, axes = stacks.eigh_of_part(xp, self.matrix, last=~active)
-        return Spectrum(values, axes, self.share * values[..., :1])
+        if self.is_gram or xp.all(active):
+            values, vectors = stacks.eigh(xp, self.matrix)
+        else:  # A column of zeros gets no weight in any component but its own, which comes last.
+            values, vectors = stacks.eigh_of_part(xp, self.matrix, last=~active)
+        return Spectrum(values, vectors, self.share * values[..., :1])
 
     def refined(self, spectrum: Spectrum) -> Spectrum:
         """The spectrum with smaller bounds, or else a refinement of it."""
         xp, columns, values = self._xp, self.problem, spectrum.values
         # `eigh` often beats its bound, when the variances are small because their columns are. If
         # V C Vᵀ = √Λ (I + E) √Λ, then no value is off by a larger share than ‖E‖ (Ostrowski).
-        units = spectrum.axes / xp.sqrt(values)[..., None]
+        units = spectrum.vectors / xp.sqrt(values)[..., None]
         residual = units @ self.matrix @ units.mT - stacks.identity(xp, units)
         terms = xp.max(self._terms(units), axis=-1, keepdims=True)
         if xp.all(
             (share := stacks.norm(xp, residual) + self.share * terms) <= columns.request.tol / 8
         ):
             return spectrum._replace(rounding=share * values)
-        n_active = values.shape[-1] if self.among_rows else stacks.count(xp, columns.active)
+        n_active = values.shape[-1] if self.is_gram else stacks.count(xp, columns.active)
         is_idle = xp.broadcast_to(stacks.places(xp, values) >= n_active, values.shape)
         return measure_each(
             self, propose(self, spectrum, first_unresolved(columns, spectrum), is_idle)
         )
 
     def has_proof(self, verdict: Verdict) -> Any:
-        """Whether null axes are surely so. Outliers or a scatter may have hidden a variance."""
+        """Whether each variance of 0 is sure. Outliers or a scatter may have hidden a real one."""
         xp, columns, (summary, _, given, _) = self._xp, self.problem, self.whole
-        axes = verdict.spectrum.axes
-        axes = axes[..., : min(verdict.n_components, axes.shape[-2]), :]
-        places = stacks.places(xp, axes.mT)
+        vectors = verdict.spectrum.vectors
+        vectors = vectors[..., : min(verdict.n_components, vectors.shape[-2]), :]
+        places = stacks.places(xp, vectors.mT)
         if not xp.any(is_null := (places >= verdict.rank) & (places < columns.largest_rank)):
             return True
         typical = UNKNOWN if summary.typical is None else summary.typical
         typical = typical if given is None else typical_squares(xp, some_rows(xp, given))
-        may_hide = columns.outliers_dominate(typical, axes)
+        may_hide = columns.outliers_dominate(typical, vectors)
         if not self._has_rows:
-            may_hide |= ~columns.input_explains(axes)
+            may_hide |= ~columns.input_explains(vectors)
         return columns.number(~xp.any(is_null & may_hide, axis=-1, keepdims=True))
 
-    def times_data(self, axes: Array, out: Array) -> None:
-        out[...] = axes @ self.rows
+    def times_data(self, vectors: Array, out: Array) -> None:
+        out[...] = vectors @ self.rows
 
-    def project(self, axes: Array) -> tuple[Array, Array]:
+    def project(self, vectors: Array) -> tuple[Array, Array]:
         if not self._has_rows:
-            image = axes @ self.matrix
-            return image @ axes.mT, image
-        scores = axes @ self._root
+            image = vectors @ self.matrix
+            return image @ vectors.mT, image
+        scores = vectors @ self._root
         return self._over_divisor(scores @ scores.mT), self._over_divisor(scores @ self._root.mT)
 
     def covariance_of_scores(self, vectors: Array) -> Array:
@@ -150,8 +150,8 @@ class WholeOperator:
         scores = vectors @ self._root
         return self._over_divisor(scores @ scores.mT)
 
-    def rounding(self, values: Array, axes: Array) -> Array:
-        terms = self._terms(axes)
+    def rounding(self, values: Array, vectors: Array) -> Array:
+        terms = self._terms(vectors)
         if not self._has_rows:
             return self._stored * terms + self.share * abs(values)
         of_factor = RESOLVED if self.whole.centred is None else 0.0
@@ -163,12 +163,12 @@ class WholeOperator:
     @property
     def _root(self) -> Array:
         """The matrix is this times its transpose, over the divisor."""
-        return self.rows if self.among_rows else self.rows.mT
+        return self.rows if self.is_gram else self.rows.mT
 
-    def _terms(self, axes: Array) -> Array:
-        """The mean square of the terms of each axis's score, which its rounding grows with."""
+    def _terms(self, vectors: Array) -> Array:
+        """The mean square of the terms of each component's score, which its rounding grows with."""
         xp, columns = self._xp, self.problem
         drift = (columns.offset / columns.scale) ** 2  # The rows were rounded while they held it.
-        if self.among_rows:
-            drift = xp.sum(drift, axis=-1, keepdims=True) / axes.shape[-1]
-        return stacks.along(axes, xp.linalg.diagonal(self.matrix) + drift)
+        if self.is_gram:
+            drift = xp.sum(drift, axis=-1, keepdims=True) / vectors.shape[-1]
+        return stacks.along(vectors, xp.linalg.diagonal(self.matrix) + drift)

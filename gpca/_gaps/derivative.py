@@ -99,10 +99,10 @@ class Derivative:
 
     @property
     def repels(self) -> bool:
-        """Whether some direction grows from round to round, by far more than is in doubt."""
+        """Whether some direction grows from round to round, by far more than its error."""
         rates, vectors = np.linalg.eig(self._square)
-        doubts = self._images[self._count, self._count - 1] * np.abs(vectors[-1])
-        return bool(np.any(rates.real - 10 * doubts > 1))
+        errors = self._images[self._count, self._count - 1] * np.abs(vectors[-1])
+        return bool(np.any(rates.real - 10 * errors > 1))
 
     def jump(self, reach: float) -> Jump:
         """r + J r + J² r + …, for as long as x and the values change by at most the share `reach`.

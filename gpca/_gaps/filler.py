@@ -11,7 +11,7 @@ With I + F Fᵀ = L Lᵀ and V = L⁻¹ F, the values expected in its gaps are t
     Vₘᵀ (I - Vₘ Vₘᵀ)⁻¹ Vₒ xₒ,
 
 where Vₘ holds the columns that it lacks. The part after Vₘᵀ is called the row's position here.
-With the orthonormal axes for V, the same formula fills by plain least squares.
+With the orthonormal components for V, the same formula fills by plain least squares.
 """
 
 import functools
@@ -31,7 +31,8 @@ from gpca._result import Result
 # Each column's noise is at least this share of its variance. That is too little to change a guess,
 # and it keeps the systems well enough conditioned even if the model fits exactly.
 LEAST_NOISE = 1e-9
-_ROUNDING = 1e-13  # A share of a column's variance that is lost when the axes' part is subtracted.
+# A share of a column's variance that is lost when the components' part is subtracted.
+_ROUNDING = 1e-13
 _PIECE = 2**16  # Numbers in one of `pieces`.
 
 
@@ -49,52 +50,62 @@ class Filler:
     def n_factors(self) -> int:
         return 0 if self.loadings is None else len(self.loadings)
 
-    def positions(self, engine: Engine, block: Array) -> Array | None:
-        """The positions, (n, k), of a block of whole rows. They are None if no gap needs them."""
+    def coordinates(self, engine: Engine, block: Array) -> Array | None:
+        """The coordinates, (n, k), of a block of whole rows. They are None if no gap needs them."""
         xp, block = engine.xp, self._with_constants(engine, block)
         gaps = xp.isnan(block.data if sparse.is_sparse(block) else block)
         if not self.n_factors or not bool(xp.any(gaps)):
             return None
-        mean, axes, to_position, _ = self._uploads.on(engine, single=False)
+        mean, components, to_coordinates, _ = self._uploads.on(engine, single=False)
         if sparse.is_sparse(block):
-            pulls = _fill_sparse(engine, block, lambda _, columns: mean[columns]) @ to_position
-            pulls -= mean @ to_position
+            right_sides = (
+                _fill_sparse(engine, block, lambda _, columns: mean[columns]) @ to_coordinates
+            )
+            right_sides -= mean @ to_coordinates
             places = _stored_gaps(engine, block)[1:]
-            return systems.solve_listed(engine, axes, pulls, *places, is_definite=self.shrinks)
+            return systems.solve_listed(
+                engine, components, right_sides, *places, is_definite=self.shrinks
+            )
 
-        def pulls_of(part: slice) -> Array:
+        def right_sides_of(part: slice) -> Array:
             steps = xp.where(gaps[part, :], mean, block[part, :])
             steps -= mean
-            return steps @ to_position
+            return steps @ to_coordinates
 
         parts = pieces(engine, block)
-        pulls = xp.concat([pulls_of(part) for part in parts])
+        right_sides = xp.concat([right_sides_of(part) for part in parts])
         # The quicker solver works in place, which torch can't take gradients through.
-        is_plain = self.shrinks and not getattr(pulls, "requires_grad", False)
-        if is_plain and systems.are_small(*axes.shape):
+        is_plain = self.shrinks and not getattr(right_sides, "requires_grad", False)
+        if is_plain and systems.are_small(*components.shape):
             (products,) = self._products.on(engine, single=False)
             triangles = [products @ xp.astype(gaps[part, :], xp.float64).T for part in parts]
-            return systems.solve_formed(engine, xp.concat(triangles, axis=1), pulls)
+            return systems.solve_formed(engine, xp.concat(triangles, axis=1), right_sides)
         places = xp.nonzero(gaps)
-        return systems.solve_listed(engine, axes, pulls, *places, is_definite=self.shrinks)
+        return systems.solve_listed(
+            engine, components, right_sides, *places, is_definite=self.shrinks
+        )
 
     def fill(
-        self, engine: Engine, block: Array, positions: Array | None, columns: slice = ALL
+        self, engine: Engine, block: Array, coordinates: Array | None, columns: slice = ALL
     ) -> Array:
         """A float block of these columns, with its gaps filled. A sparse block stays sparse."""
         xp, block = engine.xp, self._with_constants(engine, block, columns)
         mean, _, _, from_position = self._uploads.on(engine, single=block.dtype == xp.float32)
         mean = mean[columns]
         if not sparse.is_sparse(block):
-            guesses = mean if positions is None else positions @ from_position[:, columns] + mean
+            guesses = (
+                mean if coordinates is None else coordinates @ from_position[:, columns] + mean
+            )
             return xp.where(xp.isnan(block), guesses, block)
 
         def guess(rows: Array, places: Array) -> Array:
             guesses = mean[places]
-            if positions is not None:  # Each gap has k terms, so only some are taken at a time.
-                axes = from_position[:, columns].T
+            if coordinates is not None:  # Each gap has k terms, so only some are taken at a time.
+                components = from_position[:, columns].T
                 for some in spans(len(places), engine.block_rows(self.n_factors, 1, engine)):
-                    guesses[some] += xp.sum(positions[rows[some]] * axes[places[some]], axis=1)
+                    guesses[some] += xp.sum(
+                        coordinates[rows[some]] * components[places[some]], axis=1
+                    )
             return guesses
 
         return _fill_sparse(engine, block, guess)
@@ -111,7 +122,7 @@ class Filler:
         return Filler(self.constants)
 
     @property
-    def floored_noise(self) -> HostArray:
+    def bounded_noise(self) -> HostArray:
         """The noise that is really used, which is never next to nothing."""
         assert self.loadings is not None
         assert self.noise is not None
@@ -125,7 +136,7 @@ class Filler:
         assert self.noise is not None
         if not self.shrinks:
             return self.loadings / self.noise, self.noise
-        noise = self.floored_noise
+        noise = self.bounded_noise
         noise = np.where(noise > 0, noise, 1)  # Any unit suits a column that never varies.
         in_units = self.loadings / noise
         lower = np.linalg.cholesky(np.eye(self.n_factors) + in_units @ in_units.T)
@@ -135,8 +146,8 @@ class Filler:
     def _uploads(self) -> Uploads:
         if not self.n_factors:
             return Uploads(self.mean, None, None, None)
-        axes, noise = self._factored
-        return Uploads(self.mean, axes.T, (axes / noise).T, axes * noise)
+        components, noise = self._factored
+        return Uploads(self.mean, components.T, (components / noise).T, components * noise)
 
     @functools.cached_property
     def _products(self) -> Uploads:
@@ -170,7 +181,7 @@ def expectation_under(fitted: Result, constants: HostArray | None = None) -> Fil
 
 
 def least_squares_under(fitted: Result, constants: HostArray | None = None) -> Filler:
-    """The filler of the point on the axes that is nearest to the values present."""
+    """The filler of the point on the components that is nearest to the values present."""
     loadings = fitted.components[fitted.explained_variance > 0] * fitted.scale
     loadings[:, fitted.column_variances == 0] = 0
     return Filler(fitted.mean, loadings, fitted.scale, constants, shrinks=False)
@@ -198,7 +209,7 @@ class FilledFirst:
             if len(block.shape) == 1:
                 return of_block(block[None, :])[0, ...]
             block = sparse.cast(engine, block, xp.float32 if single else xp.float64)
-            return function(filler.fill(engine, block, filler.positions(engine, block)))
+            return function(filler.fill(engine, block, filler.coordinates(engine, block)))
 
         return of_block
 

@@ -28,7 +28,8 @@ _FINEST_TOL = 1e-12  # A round is never asked for more than float64 can usually 
 _ROUNDING = 1e-15  # Of a round's result, for columns that aren't far from zero.
 _LITTLE_NOISE = 2e-3  # Of the first variance. With more, `find_limit` presumes enough unaided.
 _MUCH_NOISE = 0.5  # Of the last variance, which then has many close rivals.
-# The least noise leaves an axis that should be null this share of its columns' variances, at most.
+# The least noise leaves a component that should be null this share of its columns' variances, at
+# most.
 _NULL_SHARE = (10 * LEAST_NOISE) ** 2
 _FEWER = "Keep fewer components, or leave out the columns that are mostly gaps"
 _CAUSES = {
@@ -37,12 +38,13 @@ _CAUSES = {
         f"fit equally well. {_FEWER}"
     ),
     "too slow": (
-        "the imputation did not converge, since the values present hardly determine so many axes. "
+        "the imputation did not converge, since the values present hardly determine so many "
+        "components. "
         f"{_FEWER}"
     ),
     "at rest": (
         "the imputation magnifies rounding, since the values present hardly determine so many "
-        f"axes, or the last ones are tiny beside their columns. {_FEWER}"
+        f"components, or the last ones are tiny beside their columns. {_FEWER}"
     ),
 }
 
@@ -50,7 +52,7 @@ _CAUSES = {
 def iterate(
     rows: Rows, request: Request, means: Means, constants: HostArray | None, solve: Solve
 ) -> Result:
-    # The guesses depend on the axes, whose error is the square root of that of the variances.
+    # The guesses depend on the components, whose error is the square root of that of the variances.
     exact = dataclasses.replace(request, tol=min(request.tol, _FINEST_TOL))
     first = fit_filled(rows, exact, Filler(means.values), solve)
     if not first.explained_variance.any():  # Nothing varies, so the means are right.
@@ -82,7 +84,7 @@ def _may_linger(fitted: Result) -> bool:
     """Whether rounds may hardly move though they are far from their limit, even if gaps are few.
 
     With little noise, a guess that the values present don't hold, as in an outlier, moves by only
-    σ² / λ a round. And a last axis that is hardly above the noise may yet give way to another.
+    σ² / λ a round. And a last component that is hardly above the noise may yet give way to another.
     """
     (k, d), variances = fitted.components.shape, fitted.explained_variance
     noise = (fitted.column_variances.sum() - variances.sum()) / (d - k)
@@ -91,17 +93,17 @@ def _may_linger(fitted: Result) -> bool:
 
 def _without_traces(fitted: Result, deviations: HostArray) -> Result:
     """The fit, with 0 for the last variances if they come only from the least noise."""
-    floors = _NULL_SHARE * (fitted.components**2 @ (deviations / fitted.scale) ** 2)
+    tolerances = _NULL_SHARE * (fitted.components**2 @ (deviations / fitted.scale) ** 2)
     variances = fitted.explained_variance.copy()
-    variances[after_last(variances > floors) :] = 0
+    variances[after_last(variances > tolerances) :] = 0
     return fitted._replace(explained_variance=variances)
 
 
 def _excess_shrinkage(fitted: Result) -> float:
-    """The largest share by which the least noise shrinks the variance of the guesses on an axis."""
+    """The largest share by which the least noise shrinks the guesses' variance on a component."""
     filler, is_real = expectation_under(fitted), fitted.explained_variance > 0
     assert filler.noise is not None
-    excess = (filler.floored_noise**2 - filler.noise**2) / fitted.scale**2
+    excess = (filler.bounded_noise**2 - filler.noise**2) / fitted.scale**2
     shares = fitted.components[is_real] ** 2 @ excess / fitted.explained_variance[is_real]
     return 2 * float(np.max(shares, initial=0))
 
@@ -113,7 +115,7 @@ class _Space:
         deviations = np.sqrt(first.column_variances) * first.scale
         self._origin, self._varies, self._constants = first.mean, deviations > 0, constants
         # A column far smaller than the noise moves no variance, and has rough loadings.
-        noise = expectation_under(first).floored_noise
+        noise = expectation_under(first).bounded_noise
         self._unit = np.where(self._varies, np.maximum(deviations, noise), 1)
         distances = np.abs(first.mean / self._unit)[self._varies]
         self.rounding = _ROUNDING + 2.0**-53 * float(np.max(distances, initial=0))

@@ -71,7 +71,7 @@ class _Search:
         return float(np.linalg.norm(self.here.point))
 
     @property
-    def _floor(self) -> float:
+    def _least_size(self) -> float:
         """No residual is known any better."""
         return self._rounding * self._length
 
@@ -88,7 +88,7 @@ class _Search:
     @property
     def error(self) -> float:
         amplification = max(self._presumed, 2 * self.amplification)
-        distance = amplification * max(self.here.size, self._floor)
+        distance = amplification * max(self.here.size, self._least_size)
         return max(self._sensitivities, default=math.inf) * distance
 
     @property
@@ -98,7 +98,7 @@ class _Search:
     def approach(self) -> Outcome:
         """Go on until the error is within the aim, or only rounding is left."""
         failures = 0
-        while not (self.is_close or self.here.size <= self._floor or failures == _PATIENCE):
+        while not (self.is_close or self.here.size <= self._least_size or failures == _PATIENCE):
             if self._rounds >= _MOST_ROUNDS:
                 return "too slow"
             before, point = self.here.size, self.here.point + self.here.residual
@@ -163,11 +163,11 @@ class _Search:
 
     def _move(self, there: Round) -> None:
         length = float(np.linalg.norm(there.point - self.here.point))
-        if length > 100 * self._floor:  # Over a shorter move, the change may be only rounding.
+        if length > 100 * self._least_size:  # Over a shorter move, the change may be only rounding.
             self._sensitivities.append(float(np.abs(self.here.change_to(there)).max()) / length)
         self.here = there
 
     def _note(self, derivative: Derivative) -> None:
-        # One measurement may miss the slowest direction, so the earlier ones fade only slowly.
+        # One measurement may miss the slowest direction, so the earlier ones decay only slowly.
         self.amplification = max(derivative.amplification, self.amplification / 2)
         self._sensitivities.append(derivative.sensitivity)

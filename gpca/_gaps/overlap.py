@@ -21,7 +21,7 @@ def may_be_merged(means: Means) -> bool:
 
 
 def too_little_overlap(rows: Rows, means: Means, k: int) -> str | None:
-    """The cause to give if the rows are merged tables that share too few columns for k axes."""
+    """The cause to give if the rows are merged tables that share too few columns for this k."""
     if not may_be_merged(means):
         return None
     emptiest = int(_shares(means).argmin())

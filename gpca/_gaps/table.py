@@ -11,7 +11,7 @@ from gpca._inputs import Rows, Table, spans
 from gpca._inputs.table import ALL, DOUBLE_EPSILON
 from gpca._result import Result
 
-_MOST_KEPT = 2**22  # Numbers in the rows' positions, beyond which each pass finds them again.
+_MOST_KEPT = 2**22  # Numbers in the rows' coordinates, beyond which each pass finds them again.
 _SOLVED = 2048  # Rows whose systems a CPU solves at once. With fewer, threads queue for the GIL.
 _FILL_COST = 60  # Of filling one number, in the multiply-adds of `Table.read_cost`.
 
@@ -27,9 +27,9 @@ class FilledTable(Table):
         self.row_grain, self.column_grain = self._source.row_grain, self._source.column_grain
         self.read_cost = self._source.read_cost + _FILL_COST + 4 * filler.n_factors
         self._epsilon, self._step = max(table.epsilon, DOUBLE_EPSILON), rows.step()
-        # A block of columns doesn't show the rest of its rows, so their positions must be kept.
+        # A block of columns doesn't show the rest of its rows, so their coordinates must be kept.
         # They are kept for blocks of rows too, if they are few, since a solver may pass many times.
-        self._positions: Array | None = None
+        self._coordinates: Array | None = None
         self._is_known = np.zeros(0, bool)
         self._lock = threading.Lock()
         if 0 < self.n_rows * filler.n_factors <= _MOST_KEPT:
@@ -44,14 +44,14 @@ class FilledTable(Table):
         if not filler.n_factors:
             return filler.fill(engine, block, None, columns)
         if columns == ALL:
-            positions = self._positions_of(rows, block)
+            coordinates = self._coordinates_of(rows, block)
         else:
-            positions = self._every_position()[rows, :]
+            coordinates = self._all_coordinates()[rows, :]
         if self.is_sparse or engine.on_gpu:
-            return filler.fill(engine, block, positions, columns)
+            return filler.fill(engine, block, coordinates, columns)
         filled = engine.empty(*block.shape, dtype=block.dtype)
         for part in pieces(engine, block):
-            filled[part, :] = filler.fill(engine, block[part, :], positions[part, :], columns)
+            filled[part, :] = filler.fill(engine, block[part, :], coordinates[part, :], columns)
         return filled
 
     def _unfilled(self, rows: slice, columns: slice = ALL) -> Array:
@@ -63,32 +63,32 @@ class FilledTable(Table):
 
     def _start_keeping(self) -> None:
         self._is_known = np.zeros(self.n_rows, bool)
-        self._positions = self.home.zeros(self.n_rows, self._filler.n_factors)
+        self._coordinates = self.home.zeros(self.n_rows, self._filler.n_factors)
 
-    def _positions_of(self, rows: slice, block: Array) -> Array:
-        if self._positions is None:
+    def _coordinates_of(self, rows: slice, block: Array) -> Array:
+        if self._coordinates is None:
             return self._found(block)
         if not self._is_known[rows].all():
-            self._positions[rows, :] = self._found(block)
+            self._coordinates[rows, :] = self._found(block)
             self._is_known[rows] = True
-        return self._positions[rows, :]
+        return self._coordinates[rows, :]
 
     def _found(self, block: Array) -> Array:
         engine, k, n_rows = self.home, self._filler.n_factors, block.shape[0]
-        positions = engine.zeros(n_rows, k)
+        coordinates = engine.zeros(n_rows, k)
         for part in spans(n_rows, n_rows if engine.on_gpu else _SOLVED):
-            if (found := self._filler.positions(engine, block[part, :])) is not None:
-                positions[part, :] = found
-        return positions
+            if (found := self._filler.coordinates(engine, block[part, :])) is not None:
+                coordinates[part, :] = found
+        return coordinates
 
-    def _every_position(self) -> Array:
+    def _all_coordinates(self) -> Array:
         with self._lock:  # The first thread to ask finds them, and the others wait.
-            if self._positions is None:
+            if self._coordinates is None:
                 self._start_keeping()
             if not self._is_known.all():
                 for rows in spans(self.n_rows, max(self._step, self.row_grain)):
-                    self._positions_of(rows, self._unfilled(rows))
-        return self._positions
+                    self._coordinates_of(rows, self._unfilled(rows))
+        return self._coordinates
 
 
 def fit_filled(

@@ -7,6 +7,8 @@ a list of batches. None copies its data whole. `Rows` then makes passes over a t
 block to the device that does the work, with its weights, and without the rows that take no part.
 On the way back, `Table.wrap` makes a result the same kind of thing as the input.
 
+`partitions.py` does the same for Dask, with a task for each partition.
+
 To add a kind of input, subclass `Table`, and give it a line in `as_table`.
 """
 

@@ -81,17 +81,17 @@ class Model(_storage.Saved):
 
     @property
     def components(self) -> HostArray:
-        """The axes, as orthonormal rows of shape (k, d). Whitening never changes them."""
+        """The components, as orthonormal rows of shape (k, d). Whitening never changes them."""
         return _view(self._result.components)
 
     @property
     def explained_variance(self) -> HostArray:
-        """The variance along each axis, (k,), largest first. A null axis has exactly 0."""
+        """The variance along each component, (k,), largest first. A null one has exactly 0."""
         return _view(self._result.explained_variance)
 
     @property
     def explained_variance_ratio(self) -> HostArray:
-        """Each axis's share of the total variance, (k,). It is 0 if nothing varies."""
+        """Each component's share of the total variance, (k,). It is 0 if nothing varies."""
         return _view(shared.ratios(np, self._result))
 
     @property
@@ -329,18 +329,18 @@ class Model(_storage.Saved):
     def whitened(self, kind: Whiten = True, *, ridge: float = 0.0, power: float = 1.0) -> "Model":
         """This model with other whitening, and no refit.
 
-        With variances λ, score j is divided by (λⱼ + ridge · λ₁)^(power / 2). A null axis gives 0.
-        The settings replace the model's own.
+        With variances λ, score j is divided by (λⱼ + ridge · λ₁)^(power / 2). A null component
+        gives 0. The settings replace the model's own.
 
         Args:
             kind: `True` whitens the scores, `"zca"` then rotates them back to the features, and
                 `False` leaves them as they are.
-            ridge: The share of the first variance that is added to every variance. No axis is
+            ridge: The share of the first variance that is added to every variance. No component is
                 then magnified much more than 1 / √ridge times as much as the first.
             power: 1 evens the variances out fully, and 0.5 evens them out halfway.
 
         Warns:
-            DataWarning: There is no ridge, and an axis that isn't null has a deviation below ε
+            DataWarning: There is no ridge, and a component that isn't null has a deviation below ε
                 times the first. ε is 2⁻²³ for data of 32 bits or fewer, and otherwise 2⁻⁵².
 
         Examples:
@@ -354,9 +354,10 @@ class Model(_storage.Saved):
         return model_of(shared.whitened(self._result, kind, ridge, power))
 
     def align(self, reference: "Model") -> "Model":
-        """This model, with each axis's sign agreeing with the same axis of an earlier fit.
+        """This model, with each component's sign agreeing with its counterpart in an earlier fit.
 
-        Axes that the reference lacks keep their signs. The order of the axes never changes.
+        Components that the reference lacks keep their signs. The order of the components never
+        changes.
         """
         if not isinstance(reference, Model):
             raise TypeError(f"align takes a Model, not a {type(reference).__name__}.")

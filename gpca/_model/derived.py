@@ -24,7 +24,7 @@ def column_variances(model: Model) -> HostArray:
 
 
 def feature_correlations(model: Model) -> HostArray:
-    """Each feature's correlation with each score, (d, k): 0 for a constant column or a null axis.
+    """Each feature's correlation with each score, (d, k): 0 where either has no variance.
 
     A loading is the covariance of a scaled column with a standardised score, so all that is left
     is to divide by the column's deviation.
@@ -35,7 +35,7 @@ def feature_correlations(model: Model) -> HostArray:
 
 
 def feature_contributions(model: Model) -> HostArray:
-    """Each feature's share of each axis, (d, k). A column sums to 1."""
+    """Each feature's share of each component, (d, k). A column sums to 1."""
     return np.square(model.components.T)
 
 
@@ -45,7 +45,7 @@ def total_weight(model: Model) -> float:
 
 
 def has_every_variance(model: Model) -> bool:
-    """Whether the model leaves out no axis that varies."""
+    """Whether the model leaves out no component that varies."""
     is_complete = model.n_components == min(model.n_samples, model.n_features)
     return is_complete or not model.explained_variance[-1]
 
@@ -71,12 +71,12 @@ def row_map(model: Model, function: Function, names_out: Names | None) -> RowMap
 
 
 def score_map(model: Model, weights: HostArray, second: HostArray | None = None) -> Affine:
-    """The function row ↦ (row - mean) @ weights.T @ second, where `weights` combines the axes."""
+    """The function row ↦ (row - mean) @ weights.T @ second, where `weights` mixes components."""
     return to_scores(model._result, weights, rotation=second)
 
 
 def score_divisors(model: Model) -> HostArray:
-    """What each score is divided by, (k,): 1 without whitening, and with it 0 for a null axis."""
+    """What each score is divided by, (k,): 1 without whitening, and with it 0 if it is null."""
     return np.asarray(whitening.divisors(np, model._result))
 
 
@@ -86,6 +86,6 @@ def score_weights(model: Model) -> HostArray:
 
 
 def inverse_deviations(model: Model) -> HostArray:
-    """One over each axis's standard deviation, and 0 for a null axis, whatever the whitening."""
+    """One over each score's standard deviation, and 0 if it is null, whatever the whitening."""
     variances = whitening.sound_variances(np, model._result)
     return np.asarray(whitening.reciprocals(np, np.sqrt(variances)))

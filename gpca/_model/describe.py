@@ -1,4 +1,4 @@
-"""The table of a model's axes and their strongest features, for a terminal or a notebook."""
+"""The table of a model's components and their strongest features, for a terminal or a notebook."""
 
 import html
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from gpca._backends import HostArray
 
-_STRONGEST = 3  # How many features describe an axis: more would not fit on a line.
+_STRONGEST = 3  # How many features describe a component: more would not fit on a line.
 _TIE_DECIMALS = 6  # Weights that agree this far are a tie, which the earlier column wins.
 _HEADINGS = ("", "variance", "ratio", "cumulative", "strongest features")
 
@@ -31,7 +31,7 @@ class Axes(Protocol):
 
 
 def as_text(model: Axes, names: Sequence[object] | None = None, most: int = 10) -> str:
-    """A heading, and a line for each axis, of which there are at most `most`.
+    """A heading, and a line for each component, of which there are at most `most`.
 
     The features go by `names` if they are given, or else by the model's names or their numbers.
     """
@@ -43,9 +43,9 @@ def as_html(model: Axes, caption: str, most: int = 10) -> str:
     """The same table for a notebook."""
 
     def row(cells: Sequence[str], tag: str) -> str:
-        axis, *figures, features = map(html.escape, cells)
+        name, *figures, features = map(html.escape, cells)
         middle = "".join(f"<{tag}>{figure}</{tag}>" for figure in figures)
-        return f'<tr><th>{axis}</th>{middle}<{tag} style="text-align: left">{features}</{tag}></tr>'
+        return f'<tr><th>{name}</th>{middle}<{tag} style="text-align: left">{features}</{tag}></tr>'
 
     body = "".join(row(cells, "td") for cells in _cells(model, None, most))
     # These classes stop MathJax, old and new, from reading a name with dollar signs as a formula.
@@ -77,11 +77,11 @@ def _cells(model: Axes, names: Sequence[object] | None, most: int) -> list[tuple
     return [*map(cells, range(most - 2)), ("...", "", "", "", ""), cells(k - 1)]
 
 
-def _strongest(axis: HostArray, names: Sequence[object]) -> str:
-    """The largest weights of an axis with their features, less any that would show as 0."""
-    sizes = np.abs(axis).round(_TIE_DECIMALS)
+def _strongest(component: HostArray, names: Sequence[object]) -> str:
+    """The largest weights of a component with their features, less any that would show as 0."""
+    sizes = np.abs(component).round(_TIE_DECIMALS)
     order = np.argsort(-sizes, kind="stable")[:_STRONGEST]
-    # An axis spread over very many features has no weight that two decimals would show.
+    # A component spread over very many features has no weight that two decimals would show.
     decimals = max(2, -math.floor(math.log10(sizes[order[0]])))
     shown = (j for j in order if sizes[j] >= 0.5 * 10.0**-decimals)
-    return ", ".join(f"{axis[j]:+.{decimals}f} {printable(names[j])}" for j in shown)
+    return ", ".join(f"{component[j]:+.{decimals}f} {printable(names[j])}" for j in shown)

@@ -1,4 +1,4 @@
-"""Step 3, the projection: a fit's mean, scale and axes go in, and a map of rows comes out.
+"""Step 3, the projection: a fit's mean, scale and components go in, and a map of rows comes out.
 
 The scores are `((row - mean) / scale) @ components.T`, each divided by its whitening divisor
 (`whitening.py`). `scores.py` folds all of that into one affine map, and its inverse into another,

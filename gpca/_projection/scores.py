@@ -28,7 +28,7 @@ def to_scores(fitted: Result, weights: HostArray, *, rotation: HostArray | None 
     """The map row ↦ (row - mean) @ weights.T, and then @ rotation if there is one.
 
     Args:
-        fitted: The fit, whose axes and variances say how much precision the map needs.
+        fitted: The fit, whose components and variances say how much precision the map needs.
         weights: Shape (m, d). Each row is a combination of the components, over the scale.
         rotation: Shape (m, any), as for ZCA.
     """

@@ -1,4 +1,4 @@
-"""What the axes mean, which rows make them, how sure they are, and how many are worth keeping.
+"""What the components mean, which rows make them, how sure they are, and how many to keep.
 
 Tables about features are pandas frames, indexed by the features' names, or their numbers, with the
 columns `PC1`, `PC2` and so on. Tables about rows come back as `transform` would give them.

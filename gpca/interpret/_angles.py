@@ -1,7 +1,7 @@
 """The principal angles between two models' subspaces (Björck and Golub, 1973).
 
-With A and B the orthonormal axes, the cosines are the singular values of B Aᵀ. A cosine can't tell
-an angle below 1e-8 from 0, so the sines are found too: they are those of B - B Aᵀ A.
+With A and B the orthonormal components, the cosines are the singular values of B Aᵀ. A cosine can't
+tell an angle below 1e-8 from 0, so the sines are found too: they are those of B - B Aᵀ A.
 """
 
 import numpy as np
@@ -12,17 +12,17 @@ from gpca._model import Model
 
 
 def angles(a: Model, b: Model) -> HostArray:
-    """The principal angles between the spans of two models' axes, in radians, smallest first.
+    """The principal angles between the spans of two models' components, in radians, smallest first.
 
-    They are all 0 if one span holds the other, however the axes turn within it. Each model's axes
-    are in its own scaled units, and the means play no part.
+    They are all 0 if one span holds the other, however the components turn within it. Each model's
+    components are in its own scaled units, and the means play no part.
 
     Args:
         a: A fitted model.
         b: A model of the same features. If both name them, they are matched by name.
 
     Returns:
-        An angle from 0 to π/2 for each axis of the model that has fewer.
+        An angle from 0 to π/2 for each component of the model that has fewer.
 
     Examples:
         >>> import gpca, numpy
@@ -38,14 +38,14 @@ def angles(a: Model, b: Model) -> HostArray:
             f"a has {a.n_features:,} features, and b has {b.n_features:,}. Fit both to the same "
             "columns."
         )
-    axes = b.components
+    components = b.components
     if a.feature_names and b.feature_names:
         if differing := set(map(str, a.feature_names)) - set(map(str, b.feature_names)):
             raise ValueError(
                 f"b lacks a's features {some_of(sorted(differing))}. Fit both to the same columns."
             )
-        axes = axes[:, match_names(b.feature_names, a.feature_names)]
-    fewer, more = sorted((a.components, axes), key=len)
+        components = components[:, match_names(b.feature_names, a.feature_names)]
+    fewer, more = sorted((a.components, components), key=len)
     overlap = fewer @ more.T
     cosines, sines = np.linalg.svdvals(overlap), np.linalg.svdvals(fewer - overlap @ more)
     return np.arctan2(sines[::-1], cosines)

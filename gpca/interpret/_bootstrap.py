@@ -1,8 +1,8 @@
 """How sure the variances and loadings are: Efron's (1979) percentile bootstrap over the rows.
 
-Axes of similar variance swap and mix from one resample to the next. So each resample's loadings L*
-are first turned onto the fit's, L, by the orthogonal T that minimises ‖L* T - L‖, which is U Vᵀ for
-L*ᵀ L = U S Vᵀ (orthogonal Procrustes).
+Components of similar variance swap and mix from one resample to the next. So each resample's
+loadings L* are first turned onto the fit's, L, by the orthogonal T that minimises ‖L* T - L‖, which
+is U Vᵀ for L*ᵀ L = U S Vᵀ (orthogonal Procrustes).
 """
 
 import math
@@ -17,7 +17,7 @@ from gpca._backends import Device, HostArray, guarded
 from gpca._decomposition.count import Count
 from gpca._inputs.arguments import check_seed
 from gpca.interpret._copy import Copy, check_integer, check_share, fitted_copy, stacks_of
-from gpca.interpret._tables import by_axis, loadings
+from gpca.interpret._tables import by_component, loadings
 
 _LARGE_BYTES = 2**22  # A smaller table is quicker to copy than to weigh.
 
@@ -27,8 +27,9 @@ class Bootstrap:
     """What `bootstrap` found.
 
     Attributes:
-        variances: A frame with a row for each axis, and the columns `estimate`, `low` and `high`.
-        ratios: The same for each axis's share of the total variance.
+        variances: A frame with a row for each component, and the columns `estimate`, `low` and
+            `high`.
+        ratios: The same for each component's share of the total variance.
         loadings: The loadings of the fit to all the rows, as `loadings` gives them, (d, k).
         loadings_low: The lower end of each loading's interval, (d, k).
         loadings_high: The upper end.
@@ -56,8 +57,8 @@ def bootstrap(
     """Intervals for the variances, their shares and the loadings, from resamples of the rows.
 
     The rows must be independent. Each resample is centred and scaled afresh, and its loadings are
-    turned onto the fit's, so their intervals leave out how the k axes mix among themselves. The
-    rows are drawn on the host, from a dense float64 copy, as in `parallel_analysis`.
+    turned onto the fit's, so their intervals leave out how the k components mix among themselves.
+    The rows are drawn on the host, from a dense float64 copy, as in `parallel_analysis`.
 
     Args:
         X: Rows of any kind that `fit` takes, but for `Moments`, with no missing values.
@@ -101,8 +102,8 @@ def bootstrap(
         variances=frame(model.explained_variance, variances),
         ratios=frame(model.explained_variance_ratio, ratios),
         loadings=estimate,
-        loadings_low=by_axis(low, model.feature_names),
-        loadings_high=by_axis(high, model.feature_names),
+        loadings_low=by_component(low, model.feature_names),
+        loadings_high=by_component(high, model.feature_names),
     )
 
 

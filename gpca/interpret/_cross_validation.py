@@ -1,12 +1,13 @@
-"""How many axes predict rows that weren't fitted.
+"""How many components predict rows that weren't fitted.
 
-A held-out row always lies closer to more axes, so its residual can't choose their number. Instead
-each cell is predicted from the rest of its row, by least squares. With r the residual of the row's
-projection, and hⱼ the sum of column j's squared weights in the axes, that prediction errs by
+A held-out row always lies closer to more components, so its residual can't choose their number.
+Instead each cell is predicted from the rest of its row, by least squares. With r the residual of
+the row's projection, and hⱼ the sum of column j's squared weights in the components, that
+prediction errs by
 
     rⱼ / (1 - hⱼ),
 
-as for a point left out of a regression. So one fit serves every number of axes.
+as for a point left out of a regression. So one fit serves every number of components.
 """
 
 import math
@@ -24,7 +25,7 @@ from gpca._inputs.arguments import check_seed
 from gpca._model import Model
 from gpca.interpret._copy import check_integer, fitted_copy, stacks_of
 
-_ALONE = 1e-12  # With 1 - h below this, an axis is one column alone, but for rounding.
+_ALONE = 1e-12  # With 1 - h below this, a component is one column alone, but for rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +33,9 @@ class CrossValidation:
     """What `cross_validate` found.
 
     Attributes:
-        n_components: The number of axes whose error is least. It may be 0.
+        n_components: The number of components whose error is least. It may be 0.
         errors: A series of the mean squared error of a cell, in scaled units, for each number of
-            axes from 0 to `max_components`. With 0, a cell is predicted by its column's mean.
+            components from 0 to `max_components`. With 0, a cell is predicted by its column's mean.
     """
 
     n_components: int
@@ -59,7 +60,8 @@ def cross_validate(
 
     Args:
         X: Rows of any kind that `fit` takes, but for `Moments`, with no missing values.
-        max_components: The most axes to try: fewer than the columns, and than the rows of a fit.
+        max_components: The most components to try: fewer than the columns, and than the rows of a
+            fit.
         scale: As in `fit`.
         folds: How many folds, from 2 to the number of rows.
         device: Where the fits run. See `select_backend`.
@@ -92,21 +94,22 @@ def cross_validate(
 
 
 def _squared_errors(model: Model, rows: HostArray, held: NDArray[np.intp]) -> HostArray:
-    """Their sum over the held rows' cells, for 0 axes, 1 axis and so on."""
-    is_real = model.explained_variance > 0  # A null axis predicts nothing.
-    axes = model.components * is_real[:, None]
-    squares = np.zeros((len(axes) + 1, model.n_features))  # Of r, for each count and column.
-    for some in spans(len(held), HOST.block_rows(model.n_features, len(axes), HOST)):
+    """Their sum over the held rows' cells, for 0 components, 1 component and so on."""
+    is_real = model.explained_variance > 0  # A null component predicts nothing.
+    components = model.components * is_real[:, None]
+    squares = np.zeros((len(components) + 1, model.n_features))  # Of r, for each count and column.
+    for some in spans(len(held), HOST.block_rows(model.n_features, len(components), HOST)):
         scaled = (rows[held[some]] - model.mean) / model.scale
-        scores = scaled @ axes.T
-        left = scaled - scores @ axes
-        # The axes are given back one by one from the last, since taking them away would cancel.
+        scores = scaled @ components.T
+        left = scaled - scores @ components
+        # The components are given back one by one from the last, since taking them away would
+        # cancel.
         products = scores.T @ scores
-        overlaps = 2 * scores.T @ left + (np.triu(products) + np.triu(products, 1)) @ axes
-        steps = np.vstack([axes * overlaps, np.einsum("ij,ij->j", left, left)])
+        overlaps = 2 * scores.T @ left + (np.triu(products) + np.triu(products, 1)) @ components
+        steps = np.vstack([components * overlaps, np.einsum("ij,ij->j", left, left)])
         squares += np.cumsum(steps[::-1], axis=0)[::-1]
-    room = 1 - np.cumsum(np.vstack([np.zeros(model.n_features), axes**2]), axis=0)
-    # The rest of a row says nothing of a column that is an axis by itself, so its mean is used.
+    room = 1 - np.cumsum(np.vstack([np.zeros(model.n_features), components**2]), axis=0)
+    # The rest of a row says nothing of a column that is a component by itself, so its mean is used.
     errors = np.where(room > _ALONE, np.abs(squares) / np.maximum(room, _ALONE) ** 2, squares[0])
     totals: HostArray = errors.sum(axis=1)
     return totals

@@ -1,7 +1,7 @@
-"""How many axes stand above chance: Horn's (1965) method, with Buja and Eyuboglu's (1992) shuffles.
+"""How many components beat chance: Horn's (1965) method, with Buja and Eyuboglu's (1992) shuffles.
 
-Shuffling each column on its own keeps its values, and removes its relation to the others. An axis
-counts if its variance is above what the same axis of such tables nearly always has.
+Shuffling each column on its own keeps its values, and removes its relation to the others. A
+component counts if its variance is above what the same axis of such tables nearly always has.
 """
 
 from dataclasses import dataclass
@@ -23,9 +23,9 @@ class ParallelAnalysis:
     """What `parallel_analysis` found.
 
     Attributes:
-        n_components: How many leading axes are above their thresholds. It may be 0.
-        variances: The data's variance along each axis, (min(n, d),).
-        thresholds: For each axis, the quantile of its variance in the shuffled tables.
+        n_components: How many leading components are above their thresholds. It may be 0.
+        variances: The data's variance along each component, (min(n, d),).
+        thresholds: For each component, the quantile of its variance in the shuffled tables.
     """
 
     n_components: int
@@ -54,7 +54,7 @@ def parallel_analysis(
         X: Rows of any kind that `fit` takes, but for `Moments`, with no missing values.
         scale: As in `fit`.
         repeats: How many shuffled tables to fit.
-        quantile: The share of them that an axis must beat, strictly between 0 and 1.
+        quantile: The share of them that a component must beat, strictly between 0 and 1.
         device: Where the fits run. See `select_backend`.
         seed: Seeds a private generator. No global random state is used.
         feature_axis: The axis that holds the features, above two dimensions.

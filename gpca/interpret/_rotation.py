@@ -1,9 +1,9 @@
-"""Rotations of the loadings toward a simple structure, in which a feature loads on few axes.
+"""Rotations of the loadings toward a simple structure, in which a feature loads on few components.
 
 Varimax (Kaiser, 1958) scales each row of the loadings to length 1, and finds the orthogonal T for
 which the squares of L T vary most within each column. Promax (Hendrickson and White, 1964) goes on
 to fit, by least squares, the fourth powers of the varimax loadings with their signs, which lets
-the axes correlate. Both are defined as in R's `varimax` and `promax`.
+the components correlate. Both are defined as in R's `varimax` and `promax`.
 
 For any T, the rotated loadings are L T and the rotated scores U T⁻ᵀ, with U the standardised
 scores. Their product is still U Lᵀ, and the scores' correlations are (Tᵀ T)⁻¹.
@@ -21,10 +21,11 @@ from gpca._model import Model
 from gpca._model.derived import feature_correlations, inverse_deviations, row_map
 from gpca._row_statistics import check_model, standardised_scores
 from gpca._warnings import AccuracyWarning, warn
-from gpca.interpret._tables import axis_names, by_axis
+from gpca.interpret._tables import by_component, component_names
 
 _PROMAX_POWER = 4
-_LEAST_SHOWN = 1e-14  # With less of its variance on the axes, a feature's direction is rounding.
+# With less of its variance on the components, a feature's direction is rounding.
+_LEAST_SHOWN = 1e-14
 _SLOW_GAIN = 1e-7  # Of the criterion for each feature, below which a step has nearly stalled.
 _FLAT = 1e-9  # The slope of the criterion for each feature, in any plane, that counts as none.
 _ROUNDING = 1e-14  # Of the criterion for each feature.
@@ -37,7 +38,7 @@ class _RotatedScores:
     """The model's standardised scores times a matrix. A pickle holds only those two."""
 
     def __init__(self, model: Model, matrix: HostArray) -> None:
-        self._given, names = (model, matrix), axis_names(len(matrix), "RC")
+        self._given, names = (model, matrix), component_names(len(matrix), "RC")
         self.run = row_map(model, standardised_scores(model, then=matrix), names).run
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,7 +47,7 @@ class _RotatedScores:
 
 @dataclass(frozen=True, eq=False)
 class Rotation:
-    """The rotated axes of a model, from `rotate`.
+    """The rotated components of a model, from `rotate`.
 
     Attributes:
         loadings: A frame of shape (d, k), with the columns `RC1`, `RC2` and so on, the largest sum
@@ -68,11 +69,11 @@ class Rotation:
 
 
 def rotate(model: Model, method: Literal["varimax", "promax"] = "varimax") -> Rotation:
-    """Turn the model's axes so that each feature loads on few of them, which is easier to read.
+    """Turn the components so that each feature loads on few of them, which is easier to read.
 
-    The rotated axes span the same space, and together explain the same variance. All k are
-    rotated, so truncate the model first. Each one's largest loading is positive. Null axes stay
-    last, with loadings and scores of 0.
+    The rotated components span the same space, and together explain the same variance. All k are
+    rotated, so truncate the model first. Each one's largest loading is positive. Null components
+    stay last, with loadings and scores of 0.
 
     Args:
         model: A fitted model.
@@ -101,10 +102,10 @@ def rotate(model: Model, method: Literal["varimax", "promax"] = "varimax") -> Ro
         turn[:rank, :rank] = found @ _order_and_signs(shown @ found)
     inverse = np.asarray(np.linalg.inv(turn), np.float64)
     correlations = inverse @ inverse.T if method == "promax" else np.eye(k)
-    names = axis_names(k, "RC")
+    names = component_names(k, "RC")
     return Rotation(
-        loadings=by_axis(model.loadings @ turn, model.feature_names, "RC"),
-        correlations=by_axis(correlations, names, "RC"),
+        loadings=by_component(model.loadings @ turn, model.feature_names, "RC"),
+        correlations=by_component(correlations, names, "RC"),
         _map=_RotatedScores(model, inverse.T),
     )
 
@@ -130,8 +131,8 @@ def _varimax(loadings: HostArray) -> HostArray:
                 return turn
             turn = turn @ plane
     warn(
-        f"Varimax did not converge in {_MOST_STEPS:,} steps, so other rotations of these {k} axes "
-        "are about as simple. Use model.truncate to rotate fewer.",
+        f"Varimax did not converge in {_MOST_STEPS:,} steps, so other rotations of these {k} "
+        "components are about as simple. Use model.truncate to rotate fewer.",
         AccuracyWarning,
     )
     return turn
@@ -143,7 +144,7 @@ def _nearest_orthogonal(matrix: HostArray) -> HostArray:
 
 
 def _best_plane_rotation(loadings: HostArray) -> HostArray | None:
-    """The rotation of two axes that raises the criterion most, or None if none does.
+    """The rotation of two components that raises the criterion most, or None if none does.
 
     Turning a pair by φ adds (a sin 4φ + b (cos 4φ - 1)) / 4 to it, with Kaiser's a and b.
     """
@@ -173,8 +174,8 @@ def _promax(loadings: HostArray) -> HostArray:
     turn /= np.linalg.norm(turn, axis=0)
     if not np.linalg.cond(turn) < _WORST_CONDITION:
         raise ValueError(
-            "Promax would merge two of these axes, as it does when one feature dominates several. "
-            "Pass method='varimax', or fit with scale='correlation' or fewer components."
+            "Promax would merge two of these components, as it does when one feature dominates "
+            "several. Pass method='varimax', or fit with scale='correlation' or fewer components."
         )
     return np.asarray(turn * np.linalg.norm(np.linalg.inv(turn), axis=1))
 

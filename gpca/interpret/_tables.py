@@ -20,7 +20,7 @@ from gpca.interpret._supplementary import correlate
 
 
 def loadings(model: Model) -> pd.DataFrame:
-    """`model.loadings` with names, (d, k): each axis times the deviation of its scores.
+    """`model.loadings` with names, (d, k): each component times the deviation of its scores.
 
     With `scale="correlation"`, they are the features' correlations with the scores.
 
@@ -33,7 +33,7 @@ def loadings(model: Model) -> pd.DataFrame:
         b  1.225 -0.408
     """
     check_model(model)
-    return by_axis(model.loadings, model.feature_names)
+    return by_component(model.loadings, model.feature_names)
 
 
 def correlations(
@@ -49,7 +49,7 @@ def correlations(
 
     From the model alone, they hold for the fitted rows with their weights. A model fitted with
     `center=False` doesn't know the columns' means, so its figures are cosines about zero. With
-    `X`, they are always Pearson's. A constant column or a null axis gives 0.
+    `X`, they are always Pearson's. A constant column or a null component gives 0.
 
     Args:
         model: A fitted model.
@@ -59,12 +59,12 @@ def correlations(
             column is judged by the rows in which it has a value, and is NaN if there are none.
             `None` stands for the model's own features in `X`.
         sample_weight: A frequency for each row of `X`, as in `fit`.
-        feature_axis: The axis of `X` that holds the features, above two dimensions. `extra` then
-            has the rows flattened, in C order.
+        feature_axis: The component of `X` that holds the features, above two dimensions. `extra`
+            then has the rows flattened, in C order.
         device: Where the scores are worked out.
 
     Returns:
-        A row for each feature or supplementary column, and a column for each axis.
+        A row for each feature or supplementary column, and a column for each component.
 
     Examples:
         >>> import gpca, pandas
@@ -85,19 +85,19 @@ def correlations(
                 "extra and sample_weight describe the rows of X, which is missing. Call "
                 "correlations(model, X, extra)."
             )
-        return by_axis(feature_correlations(model), model.feature_names)
-    return by_axis(*correlate(model, X, extra, sample_weight, feature_axis, device))
+        return by_component(feature_correlations(model), model.feature_names)
+    return by_component(*correlate(model, X, extra, sample_weight, feature_axis, device))
 
 
 def contributions(
     model: Model, X: Any = None, *, feature_axis: int | None = None, device: Device = None
 ) -> Any:
-    """Each feature's share of each axis, or with `X` each row's. A column sums to 1.
+    """Each feature's share of each component, or with `X` each row's. A column sums to 1.
 
     A feature's share is the square of its entry in `components`. A row's is its squared score over
-    (n − 1) times the axis's variance, so the sum is 1 over the rows that were fitted. If they had
-    weights, n is their sum, and the share is that of weight 1: multiply it by the row's weight.
-    No row contributes to a null axis.
+    (n − 1) times the component's variance, so the sum is 1 over the rows that were fitted. If they
+    had weights, n is their sum, and the share is that of weight 1: multiply it by the row's weight.
+    No row contributes to a null component.
 
     Args:
         model: A fitted model.
@@ -116,20 +116,20 @@ def contributions(
     """
     check_model(model)
     if X is None:
-        return by_axis(feature_contributions(model), model.feature_names)
-    names = axis_names(model.n_components)
+        return by_component(feature_contributions(model), model.feature_names)
+    names = component_names(model.n_components)
     return kept_map(model, _row_contributions, names).run(X, feature_axis, device)
 
 
 def cos2(
     model: Model, X: Any = None, *, feature_axis: int | None = None, device: Device = None
 ) -> Any:
-    """The share of each feature's variance, or of each row's squared distance, that an axis shows.
+    """The share of a feature's variance, or of a row's squared distance, that a component shows.
 
     A feature's share is its squared correlation with the score. A row's is its squared score over
-    its squared distance from the centre, in scaled units. Either sums to 1 over all the axes, so
-    the sum over those that the model keeps says how well they show it. A constant column, or a row
-    at the very centre, gives 0. The arguments and the result are as in `contributions`.
+    its squared distance from the centre, in scaled units. Either sums to 1 over all the components,
+    so the sum over those that the model keeps says how well they show it. A constant column, or a
+    row at the very centre, gives 0. The arguments and the result are as in `contributions`.
 
     Examples:
         >>> import gpca
@@ -139,17 +139,22 @@ def cos2(
     """
     check_model(model)
     if X is None:
-        return by_axis(feature_correlations(model) ** 2, model.feature_names)
-    return kept_map(model, _row_cos2, axis_names(model.n_components)).run(X, feature_axis, device)
+        return by_component(feature_correlations(model) ** 2, model.feature_names)
+    return kept_map(model, _row_cos2, component_names(model.n_components)).run(
+        X, feature_axis, device
+    )
 
 
-def axis_names(count: int, prefix: str = "PC") -> Names:
+def component_names(count: int, prefix: str = "PC") -> Names:
     return tuple(f"{prefix}{i + 1}" for i in range(count))
 
 
-def by_axis(values: HostArray, names: Names | None, prefix: str = "PC") -> pd.DataFrame:
-    """A frame of the caller's own, with a column for each axis."""
-    index, columns = None if names is None else list(names), axis_names(values.shape[1], prefix)
+def by_component(values: HostArray, names: Names | None, prefix: str = "PC") -> pd.DataFrame:
+    """A frame of the caller's own, with a column for each component."""
+    index, columns = (
+        None if names is None else list(names),
+        component_names(values.shape[1], prefix),
+    )
     return pd.DataFrame(values, index=index, columns=list(columns), copy=True)
 
 
@@ -163,7 +168,7 @@ def _squares_over(divisor: float, xp: Any, scores: Array) -> Array:
 
 
 def _row_cos2(model: Model) -> Statistic:
-    parts = score_map(model, model.components / model.scale), Residual(model, n_axes=0)
+    parts = score_map(model, model.components / model.scale), Residual(model, n_components=0)
     return Statistic(_squared_cosines, parts, width=model.n_components)
 
 

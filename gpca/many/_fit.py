@@ -67,12 +67,12 @@ def fit(
         device: Where the arithmetic runs. The result's arrays are on the device of `X`.
         tol: The largest relative error allowed in a variance.
         differentiable: Keep a tensor's graph through the result's arrays and its `transform`.
-            Where two variances are equal, the turning of their axes into each other has no
+            Where two variances are equal, the turning of their components into each other has no
             derivative, and is left out. Near a tie it is large.
 
     Warns:
         AccuracyWarning: `tol` could not be met for some members.
-        DataWarning: Some members have too few rows, or an axis that is too thin to whiten.
+        DataWarning: Some members have too few rows, or a component that is too thin to whiten.
         FallbackWarning: A GPU was asked for and the CPU was used.
 
     Examples:
@@ -99,8 +99,8 @@ def fit(
         result, layout = _fit_moments(X, request, device)
     else:
         members = Members(X, axes, sample_weight)
-        # An axis turns toward every other, so its derivative needs them all.
-        result, layout = _fit_rows(members, request, device, all_axes=differentiable)
+        # A component turns toward every other, so its derivative needs them all.
+        result, layout = _fit_rows(members, request, device, all_components=differentiable)
         if differentiable and members.count:
             from gpca.many._gradient import with_graph
 
@@ -112,7 +112,7 @@ def fit(
 
 
 def _fit_rows(
-    members: Members, request: Request, device: Device, *, all_axes: bool
+    members: Members, request: Request, device: Device, *, all_components: bool
 ) -> tuple[Result, Layout]:
     n, d, table = members.n_rows, members.width, members.table
     if not members.row_shape or not n:
@@ -139,7 +139,7 @@ def _fit_rows(
         return one._replace(passes=rows.passes)
 
     with engine.scope():
-        k = min(n, d) if all_axes else k
+        k = min(n, d) if all_components else k
         result = blank(
             engine,
             request,

@@ -1,13 +1,13 @@
 """`differentiable=True`: join fits that were found without autograd to the graph of their rows.
 
 Autograd's own `eigh` would give NaN for a whole member wherever two variances are equal, as on a
-regular grid, even if the loss reads neither of their axes. So the derivative is written out. With
-Zᵀ Z = Vᵀ diag(λ) V and dC = d(Zᵀ Z),
+regular grid, even if the loss reads neither of their components. So the derivative is written out.
+With Zᵀ Z = Vᵀ diag(λ) V and dC = d(Zᵀ Z),
 
     dλⱼ = vⱼ dC vⱼᵀ        dvⱼ = Σᵢ vᵢ (vᵢ dC vⱼᵀ) / (λⱼ - λᵢ)
 
-over every other axis i, those of variance 0 that a wide table leaves out included. A tied pair is
-left out of the sum. See Magnus, "On differentiating eigenvalues and eigenvectors" (1985).
+over every other component i, those of variance 0 that a wide table leaves out included. A tied pair
+is left out of the sum. See Magnus, "On differentiating eigenvalues and eigenvectors" (1985).
 """
 
 import math
@@ -27,7 +27,7 @@ _TIE = 1e-10  # Variances that differ by less than this share of their size are 
 
 
 def with_graph(result: Result, members: Members, request: Request, sample_weight: Any) -> Result:
-    """From a result that has all the axes, one that has those asked for, and their graph."""
+    """From a result that has all the components, one that has those asked for, and their graph."""
     home, k = members.home, request.n_components
     with home.scope():
         is_fitted = home.from_host(result.is_fitted)
@@ -65,21 +65,21 @@ class _Spectrum(torch.autograd.Function):  # type: ignore[misc]
     """The known λ and V, as functions of Z. The backward pass can itself be differentiated."""
 
     @staticmethod
-    def forward(context: Any, rows: Array, values: Array, axes: Array) -> tuple[Array, Array]:
-        values, axes = values.clone(), axes.clone()
-        context.save_for_backward(rows, values, axes)
-        return values, axes
+    def forward(context: Any, rows: Array, values: Array, vectors: Array) -> tuple[Array, Array]:
+        values, vectors = values.clone(), vectors.clone()
+        context.save_for_backward(rows, values, vectors)
+        return values, vectors
 
     @staticmethod
-    def backward(context: Any, of_values: Array, of_axes: Array) -> tuple[Array, None, None]:
-        rows, values, axes = context.saved_tensors
-        scores, turns = rows @ axes.mT, of_axes @ axes.mT
+    def backward(context: Any, of_values: Array, of_vectors: Array) -> tuple[Array, None, None]:
+        rows, values, vectors = context.saved_tensors
+        scores, turns = rows @ vectors.mT, of_vectors @ vectors.mT
         gaps = values[:, :, None] - values[:, None, :]
         is_apart = gaps.abs() > _TIE * (values[:, :, None] + values[:, None, :])
         inner = torch.where(is_apart, (turns - turns.mT) / torch.where(is_apart, gaps, 1.0), 0.0)
-        of_scores = (inner + 2 * torch.diag_embed(of_values)) @ axes
-        if axes.shape[1] < axes.shape[2]:
+        of_scores = (inner + 2 * torch.diag_embed(of_values)) @ vectors
+        if vectors.shape[1] < vectors.shape[2]:
             is_real = values[:, :, None] > 0
-            outward = (of_axes - turns @ axes) / torch.where(is_real, values[:, :, None], 1.0)
+            outward = (of_vectors - turns @ vectors) / torch.where(is_real, values[:, :, None], 1.0)
             of_scores = of_scores + torch.where(is_real, outward, 0.0)
         return scores @ of_scores, None, None

@@ -49,17 +49,17 @@ class Models(_storage.Saved):
 
     @property
     def components(self) -> Array:
-        """The axes, as orthonormal rows, (..., k, d). Whitening never changes them."""
+        """The components, as orthonormal rows, (..., k, d). Whitening never changes them."""
         return self._public("components")
 
     @property
     def explained_variance(self) -> Array:
-        """The variance along each axis, (..., k), largest first. A null axis has exactly 0."""
+        """The variance along each component, (..., k), largest first. A null one has exactly 0."""
         return self._public("explained_variance")
 
     @property
     def explained_variance_ratio(self) -> Array:
-        """Each axis's share of its member's total variance, (..., k)."""
+        """Each component's share of its member's total variance, (..., k)."""
         return self._public("ratio")
 
     @property

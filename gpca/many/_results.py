@@ -84,7 +84,7 @@ def fill_the_rest(
 
 
 def _padded(result: Result, k: int) -> Result:
-    """A member with fewer rows than components gets null axes for the rest."""
+    """A member with fewer rows than components gets null components for the rest."""
     if (count := len(result.components)) == k:
         return result
     components = np.pad(result.components, ((0, k - count), (0, 0)))

@@ -26,7 +26,7 @@ except ImportError as error:
 from gpca import _legacy
 from gpca._backends import Device, HostArray, sparse
 from gpca._decomposition.count import Count, check_count, check_count_fits
-from gpca._fit import exact_axes
+from gpca._fit import exact_components
 from gpca._fit import fit as _fit
 from gpca._inputs.arguments import check_choice, check_flag
 from gpca._model import Model, model_of
@@ -86,7 +86,7 @@ class _Fit(_Result):
 
     model: Model
     count: int  # The model's own, or 0, which a model can't have.
-    leftover: float  # The variance outside the first `count` axes.
+    leftover: float  # The variance outside the first `count` components.
 
 
 @dataclasses.dataclass
@@ -118,7 +118,7 @@ class _Stream(_Result):
         return float(_fit(self.moments, scale=self.scale).explained_variance[self.count :].sum())
 
 
-def _per_axis(name: str) -> Any:
+def _per_component(name: str) -> Any:
     return property(
         lambda self: getattr(self._fitted().model, name)[: self.n_components_],
         doc=f"`Model.{name}`.",
@@ -130,14 +130,14 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
 
     _result: _Fit | _Stream
 
-    components_ = _per_axis("components")
-    explained_variance_ = _per_axis("explained_variance")
-    explained_variance_ratio_ = _per_axis("explained_variance_ratio")
-    singular_values_ = _per_axis("singular_values")
+    components_ = _per_component("components")
+    explained_variance_ = _per_component("explained_variance")
+    explained_variance_ratio_ = _per_component("explained_variance_ratio")
+    singular_values_ = _per_component("singular_values")
 
     @property
     def model_(self) -> Model:
-        """The `gpca.Model` that transforms. An axis too thin to whiten is null in it."""
+        """The `gpca.Model` that transforms. A component too thin to whiten is null in it."""
         return self._fitted().model_for(check_flag("whiten", self.whiten))
 
     @property
@@ -213,7 +213,7 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         return Density(self._fitted().model, count=self.n_components_, noise=self.noise_variance_)
 
     def _afresh(self, X: Any, least_rows: int) -> Any:
-        """Forget the last fit, so that a failed one can't leave old axes under X's names."""
+        """Forget the last fit, so that a failed one can't leave old components under X's names."""
         self.__dict__.pop("_result", None)
         check_flag("whiten", self.whiten)
         return as_features(X, self, reset=True, least_rows=least_rows)
@@ -239,13 +239,13 @@ class PCA(_Base):
     Args:
         n_components: A count; a fraction of the variance to exceed; `None` for min(n, d);
             `"mle"` or `"gavish-donoho"`.
-        whiten: Give the scores unit variance. An axis whose deviation is below the data's
+        whiten: Give the scores unit variance. A component whose deviation is below the data's
             precision gives 0, with a `DataWarning`.
         device: Where the arithmetic runs. See `gpca.select_backend`.
         scale: Divide the columns by their spread first, as in `gpca.fit`.
         copy: No effect: X is never written to.
-        svd_solver: `"full"`, `"covariance_eigh"` and `"arpack"` all ask for axes that are exact to
-            working precision. With the others, an axis may be off by about 3e-3.
+        svd_solver: `"full"`, `"covariance_eigh"` and `"arpack"` all ask for components that are
+            exact to working precision. With the others, a component may be off by about 3e-3.
         tol: No effect, and nor have `iterated_power`, `n_oversamples`,
             `power_iteration_normalizer` and `random_state`: they tune approximations.
 
@@ -290,7 +290,7 @@ class PCA(_Base):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the rows of X, (n, d). `y` is ignored."""
         check_choice("svd_solver", self.svd_solver, _SVD_SOLVERS)
-        with exact_axes(self.svd_solver in _EXACT_SOLVERS):
+        with exact_components(self.svd_solver in _EXACT_SOLVERS):
             return self._keep(self._fit_whole(self._afresh(X, least_rows=2), self.n_components))
 
 

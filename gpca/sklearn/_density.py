@@ -1,6 +1,6 @@
 """Probabilistic PCA: the normal law that has a model's variances, and one more for the rest.
 
-With axes V, variances Λ and noise variance σ², the covariance of the scaled columns is
+With components V, variances Λ and noise variance σ², the covariance of the scaled columns is
 Vᵀ Λ V + σ² (I - Vᵀ V). See Tipping and Bishop, "Probabilistic principal component analysis" (1999).
 """
 
@@ -25,7 +25,7 @@ _ROUNDING = 1e-28  # The share of the variance that a float64 projection leaves 
 
 @dataclass(frozen=True)
 class Density:
-    """The law of a model's first `count` axes, with the variance `noise` across them."""
+    """The law of a model's first `count` components, with the variance `noise` across them."""
 
     model: Model
     count: int
@@ -56,26 +56,28 @@ class Density:
 
     @property
     def _noise_precision(self) -> float:
-        return 1 / self.noise if self.noise else 0.0  # With every axis kept, it isn't used.
+        return 1 / self.noise if self.noise else 0.0  # With every component kept, it isn't used.
 
     @property
     def _is_singular(self) -> bool:
         return not self.noise and bool(np.count_nonzero(self._variances) < self.model.n_features)
 
     def _matrix(self, along: HostArray, across: float, scale: HostArray) -> HostArray:
-        axes = self.model.components[: self.count]
-        scaled = axes.T * (along - across) @ axes + across * np.eye(self.model.n_features)
+        components = self.model.components[: self.count]
+        scaled = components.T * (along - across) @ components + across * np.eye(
+            self.model.n_features
+        )
         return np.asarray(scaled * np.outer(scale, scale))
 
 
 def leftover_by_subtraction(model: Model, count: int) -> float | None:
-    """The variance outside the first axes, or None if subtracting can't give it to 3 digits."""
+    """The variance outside the first components, or None if subtracting can't give 3 digits."""
     if has_every_variance(model) and not model.explained_variance[count:].any():
         return 0.0
     leftover = model.total_variance - float(model.explained_variance[:count].sum())
     # The estimate of the error is normally high: a sum of variances is seldom off by over 1e-6.
-    doubt = min(max(model.info.error, 1e-15), 1e-6) * model.total_variance
-    return leftover if leftover > 1e3 * doubt else None
+    error = min(max(model.info.error, 1e-15), 1e-6) * model.total_variance
+    return leftover if leftover > 1e3 * error else None
 
 
 def leftover_measured(model: Model, count: int, X: Any, device: Device) -> float:

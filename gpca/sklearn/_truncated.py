@@ -19,10 +19,10 @@ from gpca._backends import (
     guarded,
 )
 from gpca._covariance.one_pass import FirstPass, summarise
-from gpca._decomposition.operators import AmongColumns
+from gpca._decomposition.operators import CovarianceOperator
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.request import Request
-from gpca._fit import exact_axes, fit
+from gpca._fit import exact_components, fit
 from gpca._inputs import Rows, as_table
 from gpca._inputs.arguments import check_choice
 from gpca._model import Model
@@ -32,7 +32,7 @@ from gpca._warnings import brief
 from gpca.sklearn._arrays import as_features, as_scores, mapped, own_remedy
 
 _TOL = 1e-5
-_LEAD = 0.05  # The last axis's lead isn't known. A large mean seldom lies along one with less.
+_LEAD = 0.05  # The last component's lead isn't known. A large mean seldom lies along one with less.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         n_components: A count, of at most the number of columns. With fewer rows than that, there
             is one component for each row.
         device: Where the arithmetic runs. See `gpca.select_backend`.
-        algorithm: `"arpack"` asks for axes that are exact to working precision.
+        algorithm: `"arpack"` asks for components that are exact to working precision.
         n_iter: No effect, and nor have `n_oversamples`, `power_iteration_normalizer`,
             `random_state` and `tol`: they tune approximations.
 
@@ -118,7 +118,8 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     @guarded
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the rows of X, (n, d). `y` is ignored."""
-        self.__dict__.pop("_result", None)  # A failed fit must not leave old axes under new names.
+        # A failed fit must not leave old components under new names.
+        self.__dict__.pop("_result", None)
         check_choice("algorithm", self.algorithm, ("arpack", "randomized"))
         X, count = as_features(X, self, reset=True, least_rows=2), self.n_components
         table = as_table(X)
@@ -130,7 +131,7 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             )
         engine = for_fitting(find_engine(self.device, table.home)[0])
         for tol in (_TOL, _TOL**2):
-            with own_remedy(), exact_axes(self.algorithm == "arpack"):
+            with own_remedy(), exact_components(self.algorithm == "arpack"):
                 model = fit(X, min(count, table.n_rows), center=False, device=self.device, tol=tol)
             with engine.scope():
                 variances, total, is_exact = _centred_variances(Rows(table, engine), model)
@@ -185,23 +186,26 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
 
 def _centred_variances(rows: Rows, model: Model) -> tuple[HostArray, float, bool]:
-    """The scores' variances, the sum of those of the columns, and whether the axes will do.
+    """The scores' variances, the sum of those of the columns, and whether the components will do.
 
     The divisor is n. The model has second moments about zero. Subtracting the squared means from
     those would cancel on data far from zero, so the variances are measured in two more passes.
     """
-    engine, axes, correction = rows.engine, model.components, 1 - 1 / rows.n_samples
+    engine, components, correction = rows.engine, model.components, 1 - 1 / rows.n_samples
     summary = summarise(rows, FirstPass(full=False))
     request = Request(n_components=None, center=True, scale=None, solver="auto", tol=_TOL, seed=0)
     problem = Problem(summary, request, rows.table.column_name, has_rows=True)
-    inner, image = map(engine.to_host, AmongColumns(rows, problem).project(engine.from_host(axes)))
+    inner, image = map(
+        engine.to_host, CovarianceOperator(rows, problem).project(engine.from_host(components))
+    )
     variances, image = np.maximum(inner.diagonal(), 0) * correction, image * correction
 
-    # A second moment errs by the square of its axis's error, but a score's mean by the error
-    # itself, which is about the axis's residual over its lead on the axes that were left out.
-    means = axes @ problem.mean
-    moments, outside = variances + means**2, problem.mean - means @ axes
-    residuals = image - correction * inner @ axes + means[:, None] * outside
+    # A second moment errs by the square of its component's error, but a score's mean by the error
+    # itself, which is about the component's residual over its lead on the components that were left
+    # out.
+    means = components @ problem.mean
+    moments, outside = variances + means**2, problem.mean - means @ components
+    residuals = image - correction * inner @ components + means[:, None] * outside
     leads = np.maximum(moments - moments[-1], _LEAD * moments)
     # The product with the mean may cancel by luck, so the usual size of such a sum is added.
     moved = np.abs(residuals @ outside) + 3 * np.linalg.norm(residuals * outside, axis=1)

@@ -41,13 +41,13 @@ KINDS = ["normal", "heavy tails", "stuck rows", "units", "mostly tiny", "at the 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("count", [3, 4, 5])
-def test_the_charges_cover_the_error_of_every_entry(kind, count, monkeypatch):
+def test_the_bounds_cover_the_error_of_every_entry(kind, count, monkeypatch):
     X = table(kind)
     products, exact = sliced(X, count, monkeypatch), (X.T.astype(np.longdouble) @ X).astype(float)
     assert products.rounding_of_slices() <= 3e-8
     errors = products.column_errors(DOUBLE_ROUNDING)
-    charged = np.sqrt(products.rounding_of_slices() * exact.diagonal() + errors)
-    assert np.all(np.abs(products.matrix - exact) <= np.outer(charged, charged))
+    bounds = np.sqrt(products.rounding_of_slices() * exact.diagonal() + errors)
+    assert np.all(np.abs(products.matrix - exact) <= np.outer(bounds, bounds))
     assert errors[3] == 0
     np.testing.assert_array_equal(products.matrix, products.matrix.T)
 

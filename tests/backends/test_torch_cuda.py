@@ -135,11 +135,12 @@ def test_every_solver_is_exact_on_these_steps(cuda, monkeypatch, solver, dtype):
     ("theirs", "usual"),
     [(torch.OutOfMemoryError, MemoryError), (torch.linalg.LinAlgError, np.linalg.LinAlgError)],
 )
-def test_a_failure_is_caught_as_on_any_backend_and_as_torchs_own(cuda, monkeypatch, theirs, usual):
+def test_a_failure_is_caught_as_on_any_backend_and_as_torchs_own(monkeypatch, theirs, usual):
     def fail(*arguments):
         raise theirs("torch's own words")
 
-    monkeypatch.setattr(cuda.engine, "eigh", fail)
+    mock_cuda.take_over(monkeypatch, tf32=False)
+    monkeypatch.setattr(library.TorchEngine, "eigh", fail)
     with pytest.raises(usual, match="torch's own words") as caught:
         gpca.fit(torch.tensor(normal(30, 4)), solver="covariance")
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), theirs)

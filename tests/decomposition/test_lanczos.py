@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import gpca
 from benchmarks.campaign.__main__ import main as campaign
-from gpca._decomposition.lanczos.bounds import least_overlap
+from gpca._decomposition.eigensolvers.lanczos.bounds import least_overlap
 from tests.reference import with_singular_values
 
 

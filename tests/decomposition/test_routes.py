@@ -8,8 +8,10 @@ import pytest
 import gpca
 from benchmarks import data
 from gpca._backends import HOST
-from gpca._decomposition import Request, krylov, lanczos, loop, plan
+from gpca._decomposition import Request, loop, plan
 from gpca._decomposition.attempt import Shape
+from gpca._decomposition.eigensolvers import lanczos
+from gpca._decomposition.solvers import krylov
 from gpca._inputs import ArrayTable, Rows
 from tests.reference import Reader, assert_exact, normal, of_rank, with_singular_values
 
@@ -128,7 +130,7 @@ def test_variances_too_small_for_float32_are_read_once_in_float64(products):
     assert products == ["float64"]
 
 
-def test_float32_that_leaves_many_variances_in_doubt_is_followed_by_float64(products):
+def test_float32_that_leaves_many_variances_unresolved_is_followed_by_float64(products):
     X = of_rank(6000, 200, rank=5, noise=0.01)
     model = gpca.fit(X, 0.99999)
     assert products == ["float32", "float64"]

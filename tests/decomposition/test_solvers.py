@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpca
 from gpca._backends.base import Engine
-from gpca._decomposition import lanczos
+from gpca._decomposition.eigensolvers import lanczos
 from tests.reference import (
     Reader,
     assert_exact,

@@ -37,14 +37,14 @@ def batch_with(extra, n_rows):
     "extra",
     ["nothing", "host weights", "device weights", "device mask", "gaps", "gaps and weights"],
 )
-def test_every_update_waits_once_and_fading_never(emulator, extra, precision, n_rows):
+def test_every_update_waits_once_and_forgetting_never(emulator, extra, precision, n_rows):
     batch, options, weights = batch_with(extra, n_rows)
     gpca.fit(gpca.Moments(precision="single").update(cupy.eye(3, dtype="f4")))  # Probes the card.
     moments, data = gpca.Moments(precision=precision), cupy.asarray(batch)
     for _ in range(4):
-        moments, fading = emulator.count(moments.__mul__, 0.5)
+        moments, decay = emulator.count(moments.__mul__, 0.5)
         _, counts = emulator.count(moments.update, data, **options)
-        assert (fading.launches, fading.waits, counts.waits, counts.event_waits) == (0, 0, 1, 0)
+        assert (decay.launches, decay.waits, counts.waits, counts.event_waits) == (0, 0, 1, 0)
     rows, weights = np.tile(batch, (4, 1)), np.outer([1 / 8, 1 / 4, 1 / 2, 1], weights).ravel()
     if precision == "double":
         assert_summarises(moments, rows, weights)

@@ -22,7 +22,7 @@ def patches(count, thickness, n=30, seed=0):
 
 
 def assert_matches_loop(models, X, weights=None, **options):
-    """X has the members' axes first. Naming a solver keeps the loop off the short path."""
+    """X has the members' axes first. Naming a solver keeps the loop off the direct fit."""
     for index in np.ndindex(models.shape):
         model, own = models[index], None if weights is None else weights[index]
         rows = X[index].reshape(-1, X.shape[-1])

@@ -49,7 +49,7 @@ def test_a_brief_campaign_has_no_miss(first, capsys):
 @pytest.mark.parametrize(
     "number",
     [4008, 10664, 10240, 16877, 12635],
-    ids=["lean", "far lean", "outlier's gap", "saddle", "means"],
+    ids=["bias", "far bias", "outlier's gap", "saddle", "means"],
 )
 def test_what_the_campaign_once_found_stays_mended(number, capsys):
     assert main(["--first", str(number), "--fits", "1"]) == 0, capsys.readouterr().out

@@ -8,13 +8,13 @@ from gpca._backends import Array, HostArray
 from gpca._backends.room import square_bytes
 from gpca._backends.slices import distrust, slices_for
 from gpca._covariance.products import DOUBLE_ROUNDING, SINGLE_ROUNDING, Products, TooCoarse, merged
-from gpca._decomposition import eigh
 from gpca._decomposition.attempt import FRACTION_GUESS, Attempt, Shape
+from gpca._decomposition.eigensolvers import eigh
+from gpca._decomposition.gram_vectors import to_components
 from gpca._decomposition.judge import Verdict, count_for, judge
 from gpca._decomposition.measure import measure, score_rounding
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import refine
-from gpca._decomposition.row_axes import among_columns
 from gpca._decomposition.spectrum import Spectrum, along
 from gpca._inputs import Block, Rows
 
@@ -28,15 +28,15 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     gram = _Gram(rows, problem, single=single, sliced=attempt.shape.sliced and not single)
     for spectrum in gram.spectra():
         if single:
-            gram.also_turn(spectrum.axes[: count_for(problem, spectrum.values), :])
+            gram.also_turn(spectrum.vectors[: count_for(problem, spectrum.values), :])
             spectrum = measure(gram, spectrum)
-        if (verdict := judge(problem, spectrum, among_rows=True)).settled:
+        if (verdict := judge(problem, spectrum, is_gram=True)).settled:
             break
         if single:
             raise TooCoarse
     else:
         verdict = refine(gram, verdict)
-    return among_columns(problem, verdict, gram.times_data)
+    return to_components(problem, verdict, gram.times_data)
 
 
 def seconds(shape: Shape) -> float:
@@ -44,7 +44,7 @@ def seconds(shape: Shape) -> float:
     products = (
         n * d * (n / 2 * shape.gram_cost(n) + 4 * shape.k * shape.precision_cost) * traits.product
     )
-    # One pass by rows finds the mean, and two by columns form the matrix and then the axes.
+    # One pass by rows finds the mean, and two by columns form the matrix and then the components.
     reads = n * d * (4 * traits.elementwise + 2 * shape.column_reads * shape.read_seconds)
     if shape.density is not None:  # Each block is cut from a CSC copy, and made dense, twice.
         reads += 10 * n * d * traits.elementwise
@@ -53,7 +53,7 @@ def seconds(shape: Shape) -> float:
 
 
 def memory(shape: Shape) -> float:
-    # A named rule reads every variance, but keeps few axes.
+    # A named rule reads every variance, but keeps few components.
     kept = min(shape.k, FRACTION_GUESS) if isinstance(shape.n_components, str) else shape.k
     by_columns = 0 if shape.density is None else 12 * shape.stored  # A CSC copy.
     return square_bytes(shape.n) + shape.result_bytes(kept) + by_columns
@@ -62,7 +62,7 @@ def memory(shape: Shape) -> float:
 class _Gram:
     """Z Zᵀ, for the centred, scaled and weighted rows Z. It is an `Operator`."""
 
-    among_rows = True
+    is_gram = True
 
     def __init__(self, rows: Rows, problem: Problem, *, single: bool, sliced: bool) -> None:
         engine, weight = rows.engine, problem.summary.total_weight
@@ -93,24 +93,24 @@ class _Gram:
         matrix -= self._unit[:, None] * (self._unit @ matrix)
         for found in eigh.spectra(problem, matrix, noise):
             sizes = np.abs(found.values)
-            errors = eigh.product_rounding(engine, found.axes, sizes, noise, self._squares)
+            errors = eigh.product_rounding(engine, found.vectors, sizes, noise, self._squares)
             yield found.with_rounding(
                 np.maximum(errors, (rounding + problem.scale_error()) * sizes)
             )
 
-    def project(self, axes: Array) -> tuple[Array, Array]:
-        axes = self._centred(axes)
+    def project(self, vectors: Array) -> tuple[Array, Array]:
+        vectors = self._centred(vectors)
 
         def terms(block: Block) -> tuple[Array, ...]:
-            scores = axes @ (data := self._prepare(block))
+            scores = vectors @ (data := self._prepare(block))
             return scores @ scores.T, scores @ data.T
 
         inner, image = self._rows.total(terms, self._step, self._scratch, columns=True)
         return inner * self._factor, self._centred(image) * self._factor
 
-    def also_turn(self, axes: Array) -> None:
-        """Have the next `covariance_of_scores` form `axes @ Z` too, which spares a pass."""
-        self._to_turn = axes
+    def also_turn(self, vectors: Array) -> None:
+        """Have the next `covariance_of_scores` form `vectors @ Z` too, which spares a pass."""
+        self._to_turn = vectors
 
     def covariance_of_scores(self, vectors: Array) -> Array:
         engine, xp, count, dtype = (
@@ -133,16 +133,16 @@ class _Gram:
 
         return self._rows.total(terms, self._step, self._scratch, columns=True)[0] * self._factor
 
-    def rounding(self, values: HostArray, axes: Array) -> Array:
-        (formed,) = along(self._engine, axes, self._squares)
+    def rounding(self, values: HostArray, vectors: Array) -> Array:
+        (formed,) = along(self._engine, vectors, self._squares)
         return score_rounding(self.problem, values, formed, single=self._single)
 
-    def times_data(self, axes: Array, out: Array) -> None:
-        """Write a multiple of each row of `axes @ Z`, for the leading axes."""
-        if self._turned is not None and self._turned.shape[0] >= axes.shape[0]:
-            out[...] = self._turned[: axes.shape[0], :]
+    def times_data(self, vectors: Array, out: Array) -> None:
+        """Write a multiple of each row of `vectors @ Z`, for the leading components."""
+        if self._turned is not None and self._turned.shape[0] >= vectors.shape[0]:
+            out[...] = self._turned[: vectors.shape[0], :]
             return
-        weights = self._engine.xp.astype(self._centred(axes), self._shift.dtype)
+        weights = self._engine.xp.astype(self._centred(vectors), self._shift.dtype)
 
         def store(blocks: Iterator[Block]) -> None:
             for block in blocks:
@@ -169,8 +169,8 @@ class _Gram:
             return self._form()
         return products, rounding
 
-    def _centred(self, axes: Array) -> Array:
-        return axes - (axes @ self._unit)[:, None] * self._unit
+    def _centred(self, vectors: Array) -> Array:
+        return vectors - (vectors @ self._unit)[:, None] * self._unit
 
     def _prepare(self, block: Block) -> Array:
         data = self._engine.subtract(block.data, self._shift[block.span])

@@ -13,14 +13,14 @@ from gpca._decomposition.judge import Verdict, judge
 from gpca._decomposition.orthonormal import complete, orthonormalise
 from gpca._decomposition.spectrum import after_last
 
-_LOOK_AHEAD = 16  # Whether an axis is null depends on later ones, so this many more are turned.
+_LOOK_AHEAD = 16  # Whether a component is null depends on later ones, so this many more are turned.
 _SOUND = 4  # Where a value is not this many times its error, u Z is noise, or zero.
 
 
-def among_columns(
+def to_components(
     columns: Columns, verdict: Verdict, times_data: Callable[[Array, Array], None]
 ) -> Verdict:
-    """The same verdict with vectors among the columns, where null axes are judged again.
+    """The same verdict with vectors among the columns, where null components are judged again.
 
     `times_data(u, out)` writes a multiple of `u @ Z` to `out`.
     """
@@ -39,15 +39,15 @@ def among_columns(
     check_room(what, needed, engine.free_memory, engine.device, "Keep fewer components")
 
     values, places = spectrum.values, stacks.places(xp, spectrum.values)
-    axes = engine.zeros(*values.shape[:-1], size, width)
+    vectors = engine.zeros(*values.shape[:-1], size, width)
     n_sound = after_last((values > _SOUND * spectrum.bounds) & (places < verdict.rank), xp)
     if most := stacks.extent(xp, n_sound)[1]:
         factors = xp.where(places < n_sound, xp.sqrt(values[..., :1] / values), 0.0)
-        scaled = spectrum.axes * columns.send(factors)[..., None]
-        times_data(scaled[..., :most, :], axes[..., :most, :])
-        orthonormalise(engine, axes[..., :most, :])
-    complete(engine, axes, n_sound, columns.active)
-    turned = spectrum._replace(axes=axes[..., : values.shape[-1], :], remainder=math.inf)
+        scaled = spectrum.vectors * columns.send(factors)[..., None]
+        times_data(scaled[..., :most, :], vectors[..., :most, :])
+        orthonormalise(engine, vectors[..., :most, :])
+    complete(engine, vectors, n_sound, columns.active)
+    turned = spectrum._replace(vectors=vectors[..., : values.shape[-1], :], remainder=math.inf)
     if may_be_null:  # Vectors that were made up say nothing of their rank tolerance.
         again, is_known = judge(columns, turned), (n_sound >= verdict.rank) | (n_sound == real)
         fields = {
@@ -57,4 +57,4 @@ def among_columns(
         count = again.n_components if is_known is True else count
         verdict = verdict._replace(n_components=count, **fields)
     # The spare rows are kept, since on wide data a copy with more would double the memory.
-    return verdict._replace(spectrum=turned._replace(axes=axes))
+    return verdict._replace(spectrum=turned._replace(vectors=vectors))

@@ -8,17 +8,18 @@ from gpca._backends import Array, HostArray
 from gpca._backends.room import square_bytes
 from gpca._covariance.factor import RESOLVED
 from gpca._covariance.products import DOUBLE, TooCoarse
-from gpca._decomposition import eigh, svd
 from gpca._decomposition.attempt import Attempt, Shape
+from gpca._decomposition.eigensolvers import eigh
 from gpca._decomposition.judge import Verdict, better, judge
 from gpca._decomposition.measure import measure
-from gpca._decomposition.operators import AmongColumns, ForMeasuring
+from gpca._decomposition.operators import CovarianceOperator, MeasuringOperator
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import first_unresolved, refine
+from gpca._decomposition.solvers import svd
 from gpca._decomposition.spectrum import EIGH_ROUNDING, Spectrum, along
 from gpca._inputs import Rows
 
-_THIN_TAIL = 1 / 6  # Refining this share of the axes takes as long as a whole float64 pass.
+_THIN_TAIL = 1 / 6  # Refining this share of the components takes as long as a whole float64 pass.
 _QUICK_SVD = 256  # Columns. A larger SVD takes longer than the two thin passes of a refinement.
 
 
@@ -29,7 +30,7 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     if not (verdict.settled or is_coarse) and problem.width <= _QUICK_SVD:
         verdict = _by_cholesky(stored, verdict)
     if not verdict.settled and _has_thin_tail(problem, verdict):
-        verdict = refine(AmongColumns(rows, problem), verdict)
+        verdict = refine(CovarianceOperator(rows, problem), verdict)
     if is_coarse and not verdict.settled:
         raise TooCoarse
     return verdict
@@ -52,7 +53,7 @@ def _bounded(stored: "_Stored") -> Verdict:
     """The verdict on float64 products, by the classical bounds."""
     for found in stored.spectra():
         verdict = judge(
-            stored.problem, found.with_rounding(stored.rounding(found.values, found.axes))
+            stored.problem, found.with_rounding(stored.rounding(found.values, found.vectors))
         )
         if verdict.settled:
             break
@@ -63,10 +64,10 @@ def _measured(rows: Rows, stored: "_Stored") -> Verdict:
     """The verdict on float32 products, by a measurement."""
     problem, spectrum = stored.problem, next(stored.spectra())
     problem.check_single_range()
-    operator = ForMeasuring(rows, problem)
+    operator = MeasuringOperator(rows, problem)
     # The pass is spared if even a perfect match would leave too much unresolved.
     at_best = judge(
-        problem, spectrum.with_rounding(operator.rounding(spectrum.values, spectrum.axes))
+        problem, spectrum.with_rounding(operator.rounding(spectrum.values, spectrum.vectors))
     )
     if not (at_best.settled or _has_thin_tail(problem, at_best)):
         raise TooCoarse
@@ -93,13 +94,13 @@ def _by_cholesky(stored: "_Stored", verdict: Verdict, *, may_be_singular: bool =
         factor[:, varies] = np.sqrt(abs(values))[:, None] * vectors.T * deviations
         error = EIGH_ROUNDING * values[-1] + 2 * max(0, -values[0])
     found = svd.spectrum_of(problem, factor)
-    rounding = stored.rounding(found.values, found.axes)
-    rounding += error * along(problem.engine, found.axes, problem.spread)[0]
+    rounding = stored.rounding(found.values, found.vectors)
+    rounding += error * along(problem.engine, found.vectors, problem.spread)[0]
     return better(verdict, judge(problem, found.with_rounding(rounding)))
 
 
 def _has_thin_tail(problem: Problem, verdict: Verdict) -> bool:
-    """Whether the whole spectrum is known, and only a few axes at its end are unresolved."""
+    """Whether the whole spectrum is known, and only a few components at its end are unresolved."""
     size = len(verdict.spectrum.values)
     unresolved = size - first_unresolved(problem, verdict.spectrum)
     return bool(not verdict.spectrum.remainder and unresolved <= _THIN_TAIL * size)
@@ -122,7 +123,7 @@ def memory(shape: Shape) -> float:
 class _Stored:
     """The scaled covariance, as the summary has it. It is an `Operator`."""
 
-    among_rows = False
+    is_gram = False
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self._engine = problem, problem.engine
@@ -143,31 +144,31 @@ class _Stored:
             matrix = xp.take(xp.take(matrix, active, axis=0), active, axis=1)
             noise = noise[problem.active]
         for found in eigh.spectra(problem, matrix, noise):
-            yield found._replace(axes=self._widened(found.axes)) if has_idle else found
+            yield found._replace(vectors=self._widened(found.vectors)) if has_idle else found
 
     def covariance_of_scores(self, vectors: Array) -> Array:
         return self.project(vectors)[0]
 
-    def project(self, axes: Array) -> tuple[Array, Array]:
-        image = (axes * self._factors) @ self.problem.summary.scatter * self._factors
-        lifted = (axes @ self._device_lift)[:, None]
-        return image @ axes.T + lifted * lifted.T, image + lifted * self._device_lift
+    def project(self, vectors: Array) -> tuple[Array, Array]:
+        image = (vectors * self._factors) @ self.problem.summary.scatter * self._factors
+        lifted = (vectors @ self._device_lift)[:, None]
+        return image @ vectors.T + lifted * lifted.T, image + lifted * self._device_lift
 
-    def rounding(self, values: HostArray, axes: Array) -> Array:
+    def rounding(self, values: HostArray, vectors: Array) -> Array:
         problem, engine, values = self.problem, self._engine, np.abs(values)
-        sizes = values + engine.to_host(axes @ self._device_drift) ** 2
+        sizes = values + engine.to_host(vectors @ self._device_drift) ** 2
         squares = problem.variance / problem.scale / problem.scale + self._drift**2
-        seen = eigh.product_rounding(engine, axes, sizes, problem.noise, squares)
+        seen = eigh.product_rounding(engine, vectors, sizes, problem.noise, squares)
         errors: HostArray = np.maximum(seen, problem.summary.rounding * sizes)
         if problem.request.standardises:  # The deviations come from the same products.
-            errors += values * along(engine, axes, problem.noise)[0]
+            errors += values * along(engine, vectors, problem.noise)[0]
         if not problem.request.center:
-            errors += 2 * DOUBLE * np.sqrt(values * along(engine, axes, self._lift**2)[0])
+            errors += 2 * DOUBLE * np.sqrt(values * along(engine, vectors, self._lift**2)[0])
         return errors
 
-    def _widened(self, axes: Array) -> Array:
-        """Axes among the active columns, with a zero for each of the others."""
+    def _widened(self, vectors: Array) -> Array:
+        """Components among the active columns, with a zero for each of the others."""
         engine, xp, active = self._engine, self._engine.xp, self.problem.active
-        places = np.where(active, np.cumsum(active) - 1, axes.shape[1])
-        padded = xp.concat([axes, engine.zeros(axes.shape[0], 1)], axis=1)
+        places = np.where(active, np.cumsum(active) - 1, vectors.shape[1])
+        padded = xp.concat([vectors, engine.zeros(vectors.shape[0], 1)], axis=1)
         return xp.take(padded, engine.from_host(places), axis=1)

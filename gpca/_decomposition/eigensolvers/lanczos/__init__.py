@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 
 from gpca._backends import Array, Engine, HostArray
 from gpca._backends.traits import CPU, Traits
-from gpca._decomposition.lanczos.basis import Basis, Ritz
-from gpca._decomposition.lanczos.bounds import Bounds, bound, spare_count
+from gpca._decomposition.eigensolvers.lanczos.basis import Basis, Ritz
+from gpca._decomposition.eigensolvers.lanczos.bounds import Bounds, bound, spare_count
 from gpca._decomposition.spectrum import EIGH_ROUNDING, Spectrum
 
 BLOCK = 16  # A dense product with fewer vectors takes nearly as long.
@@ -39,12 +39,12 @@ class Goal:
     """When to stop."""
 
     aim: float  # The relative error to reach, unless the rounding of the products is larger.
-    floor: float  # An eigenvalue is known well enough once it is surely below this.
+    tolerance: float  # An eigenvalue is known well enough once it is surely below this.
     vector_seconds: float  # The time to multiply one vector.
     fallback_seconds: float = math.inf  # Give up if the rest is likely to take longer than this.
     free_bytes: float = math.inf
     may_split: bool = False  # End early if the first eigenpairs would drown the rest in rounding.
-    exact_axes: bool = False  # Go on until the residuals too are no more than rounding.
+    exact_components: bool = False  # Go on until the residuals too are no more than rounding.
     total: float = math.inf  # Later eigenvalues aren't wanted once the first add up to more.
 
 
@@ -125,7 +125,7 @@ class Search:
                 self._spent += basis.extend(self._scaled_image)
             ritz = basis.ritz_pairs()
             values = ritz.values[: basis.done if basis.is_exhausted else likely] * self._unit
-            is_null = values <= goal.floor + ritz.rounding[: len(values)] * self._unit
+            is_null = values <= goal.tolerance + ritz.rounding[: len(values)] * self._unit
             if (is_last := is_null | (values.cumsum() > goal.total)).any() or basis.is_exhausted:
                 return int(is_last.argmax()) + 1 if is_last.any() else len(values)
             highest = values + bound(basis, ritz, likely).truncation[:likely] * self._unit
@@ -157,7 +157,9 @@ class Search:
             targets = self._targets(ritz, count, goal)
             # Once a residual is no more than rounding, further products can't help.
             is_exact = ritz.residual_norms[:count] <= ritz.rounding[:count]
-            is_met = (bounds.truncation[:count] <= targets) & (is_exact | (not goal.exact_axes))
+            is_met = (bounds.truncation[:count] <= targets) & (
+                is_exact | (not goal.exact_components)
+            )
             is_final = is_met | is_exact
             if goal.may_split and (cut := _count_to_lock(ritz, bounds, count, goal.aim)):
                 return self._spectrum(ritz, bounds).first(cut), True
@@ -193,7 +195,7 @@ class Search:
         # Rounding may take a quarter of the aim unnoticed. What it takes beyond that is made up.
         aims = goal.aim * values
         aims = np.minimum(aims, np.maximum(1.25 * aims - ritz.rounding[:count], aims / 4))
-        enough = np.maximum(aims, goal.floor / self._unit / 2 - values)
+        enough = np.maximum(aims, goal.tolerance / self._unit / 2 - values)
         # The bounds come from a second `eigh`, so they can't be smaller than its rounding.
         least = ritz.rounding[:count] / 8 + 2 * EIGH_ROUNDING * abs(values[0])
         targets: HostArray = np.maximum(enough, least)
@@ -240,7 +242,7 @@ class Search:
         count, unit = len(bounds.truncation), self._unit
         return Spectrum(
             values=ritz.values[:count] * unit,
-            axes=self._basis.axes(ritz, count),
+            vectors=self._basis.vectors(ritz, count),
             rounding=ritz.rounding[:count] * unit,
             truncation=bounds.truncation * unit,
             remainder=bounds.remainder * unit,

@@ -9,19 +9,25 @@ import numpy as np
 from gpca._backends import Array, Engine
 from gpca._backends.room import square_bytes
 from gpca._covariance.products import TooCoarse
-from gpca._decomposition import lanczos
 from gpca._decomposition.attempt import OVERRUN, Attempt, GivesWay, Shape
+from gpca._decomposition.eigensolvers import lanczos
+from gpca._decomposition.gram_vectors import to_components
 from gpca._decomposition.judge import Verdict, judge
 from gpca._decomposition.measure import measure
-from gpca._decomposition.operators import FEW_AXES, AmongColumns, AmongRows, ForMeasuring
+from gpca._decomposition.operators import (
+    FEW_VECTORS,
+    CovarianceOperator,
+    GramOperator,
+    MeasuringOperator,
+)
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import refine_tail
-from gpca._decomposition.row_axes import among_columns
 from gpca._decomposition.spectrum import Spectrum, after_last
 from gpca._inputs import Rows, spans
 
 _RANGE = 1e-5  # Variances within this factor of the largest are resolved along with it.
-_ROUNDS = 8  # Of deflation. Each resolves at least five more decades, and null axes begin at 26.
+# Of deflation. Each resolves at least five more decades, and null components begin at 26.
+_ROUNDS = 8
 _KNOWN = 1000  # A variance this many times its error shows how large the next ones can be.
 
 
@@ -32,9 +38,9 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
         problem.check_single_range()
         proposed = _propose(rows, problem, attempt)
         if proposed.rank < min(proposed.n_components, problem.largest_rank):
-            raise TooCoarse  # float32 can't tell that an axis is null.
+            raise TooCoarse  # float32 can't tell that a component is null.
         spectrum = proposed.spectrum.first(proposed.n_components)  # Its bounds cover the others.
-        verdict = judge(problem, measure(ForMeasuring(rows, problem), spectrum))
+        verdict = judge(problem, measure(MeasuringOperator(rows, problem), spectrum))
     if not verdict.settled:
         raise TooCoarse
     return verdict
@@ -42,12 +48,12 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
 
 def _propose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     if _has_shorter_rows(attempt.shape):
-        verdict = _search(rows, problem, attempt, AmongRows)
+        verdict = _search(rows, problem, attempt, GramOperator)
         if verdict.settled or verdict.stalled:
-            return _among_columns(rows, problem, verdict)
+            return _to_components(rows, problem, verdict)
     # Only on this side can rounding be traced to the columns, as the smallest variances need.
-    verdict = _search(rows, problem, attempt, AmongColumns)
-    return _resolve_small(AmongColumns(rows, problem), attempt, verdict)
+    verdict = _search(rows, problem, attempt, CovarianceOperator)
+    return _resolve_small(CovarianceOperator(rows, problem), attempt, verdict)
 
 
 def seconds(shape: Shape) -> float:
@@ -104,7 +110,10 @@ def _vector_seconds(shape: Shape) -> float:
 
 
 def _start(
-    operator: AmongColumns | AmongRows, attempt: Attempt, unit: float, locked: Array | None = None
+    operator: CovarianceOperator | GramOperator,
+    attempt: Attempt,
+    unit: float,
+    locked: Array | None = None,
 ) -> lanczos.Search:
     return lanczos.Search(
         operator.problem.engine,
@@ -121,25 +130,25 @@ def _start(
 def _goal(problem: Problem, attempt: Attempt) -> lanczos.Goal:
     return lanczos.Goal(
         aim=problem.request.tol / 2,  # The other half is left for rounding.
-        floor=problem.least_tolerance,
+        tolerance=problem.least_tolerance,
         vector_seconds=_vector_seconds(attempt.shape),
         fallback_seconds=attempt.fallback_seconds,
         free_bytes=attempt.free_bytes,
-        exact_axes=problem.request.exact_axes,
+        exact_components=problem.request.exact_components,
     )
 
 
 def _search(
-    rows: Rows, problem: Problem, attempt: Attempt, side: type[AmongColumns | AmongRows]
+    rows: Rows, problem: Problem, attempt: Attempt, side: type[CovarianceOperator | GramOperator]
 ) -> Verdict:
-    """As many axes as were asked for, or as hold the fraction that was."""
+    """As many components as were asked for, or as hold the fraction that was."""
     operator = side(rows, problem, single=attempt.shape.single)
     search, wanted = _start(operator, attempt, problem.total), problem.request.n_components
     goal = dataclasses.replace(_goal(problem, attempt), may_split=attempt.shape.single)
     count, check = attempt.shape.k, functools.partial(_check_affordable, problem, attempt)
     if isinstance(wanted, float):
         goal = dataclasses.replace(goal, total=wanted * problem.total)
-        count = min(search.count_to_hold(goal, check), problem.n_axes)
+        count = min(search.count_to_hold(goal, check), problem.most_components)
     while True:
         found, converged = search.leading(count, goal)
         if len(found.values) < (count := search.count):
@@ -147,8 +156,8 @@ def _search(
         if not converged and attempt.fallback_seconds < math.inf:
             raise GivesWay
         if not attempt.shape.single:  # What float32 finds is measured in the end.
-            found = found.with_rounding(operator.rounding(found.values, found.axes))
-        verdict = judge(problem, found, among_rows=side.among_rows)
+            found = found.with_rounding(operator.rounding(found.values, found.vectors))
+        verdict = judge(problem, found, is_gram=side.is_gram)
         values = found.values[:count]
         has_more = count <= verdict.rank and count < problem.largest_rank
         if not (isinstance(wanted, float) and has_more and values.cumsum()[-1] <= goal.total):
@@ -156,8 +165,8 @@ def _search(
         # The fraction is still short, as when copies of a variance were hidden from the first look.
         if attempt.shape.single and not converged:  # They may differ only by float32's rounding.
             raise TooCoarse
-        least = max(count + 1, lanczos.least_count(values, goal.total, problem.n_axes))
-        count = min(problem.n_axes, max(least, count + count // 2))
+        least = max(count + 1, lanczos.least_count(values, goal.total, problem.most_components))
+        count = min(problem.most_components, max(least, count + count // 2))
         check(least, count, is_stalled=not converged)
     if attempt.shape.single and not verdict.settled:  # A stall may be float32's doing too.
         raise TooCoarse
@@ -167,7 +176,7 @@ def _search(
 def _check_affordable(
     problem: Problem, attempt: Attempt, least: int, count: int, *, is_stalled: bool = False
 ) -> None:
-    """Give up on a fraction that needs `least` axes, unless a search for `count` is worth it."""
+    """Give up on a fraction that needs `least` components, unless a search for `count` pays."""
     shape = dataclasses.replace(attempt.shape, n_components=count)
     is_slow = seconds(shape) > OVERRUN * attempt.fallback_seconds
     if not (is_stalled or is_slow or memory(shape) > attempt.free_bytes):
@@ -180,17 +189,17 @@ def _check_affordable(
     )
 
 
-def _among_columns(rows: Rows, problem: Problem, verdict: Verdict) -> Verdict:
-    operator = AmongRows(rows, problem)
+def _to_components(rows: Rows, problem: Problem, verdict: Verdict) -> Verdict:
+    operator = GramOperator(rows, problem)
 
-    def times_data(axes: Array, out: Array) -> None:
-        for some in spans(axes.shape[0], FEW_AXES):
-            out[some, :] = operator.to_columns(axes[some, :])
+    def times_data(vectors: Array, out: Array) -> None:
+        for some in spans(vectors.shape[0], FEW_VECTORS):
+            out[some, :] = operator.to_columns(vectors[some, :])
 
-    return among_columns(problem, verdict, times_data)
+    return to_components(problem, verdict, times_data)
 
 
-def _resolve_small(operator: AmongColumns, attempt: Attempt, verdict: Verdict) -> Verdict:
+def _resolve_small(operator: CovarianceOperator, attempt: Attempt, verdict: Verdict) -> Verdict:
     """Deflate again and again, until the verdict is settled or no longer improves."""
     problem = operator.problem
     cut, bound, count = 0, math.inf, len(verdict.spectrum.values)
@@ -213,11 +222,11 @@ def _resolve_small(operator: AmongColumns, attempt: Attempt, verdict: Verdict) -
 
 
 def _deflate(
-    operator: AmongColumns | AmongRows, attempt: Attempt, head: Spectrum, count: int
+    operator: CovarianceOperator | GramOperator, attempt: Attempt, head: Spectrum, count: int
 ) -> tuple[Spectrum, bool]:
-    """Lock the head, and search for the rest of `count` axes where its rounding doesn't reach."""
+    """Lock the head, and search for the rest of `count` where its rounding doesn't reach."""
     problem, xp, cut = operator.problem, operator.problem.engine.xp, len(head.values)
-    goal, search = _goal(problem, attempt), _start(operator, attempt, head.remainder, head.axes)
+    goal, search = _goal(problem, attempt), _start(operator, attempt, head.remainder, head.vectors)
     if attempt.shape.single:  # What the head leaves behind will show in the tail's error too.
         goal = dataclasses.replace(goal, aim=goal.aim / 2)
     tail, converged = search.leading(count - cut, goal)
@@ -225,24 +234,26 @@ def _deflate(
     tail = tail.first(count - cut)
     joined = Spectrum(
         values=np.append(head.values, tail.values),
-        axes=xp.concat([head.axes, tail.axes - (tail.axes @ head.axes.T) @ head.axes]),
+        vectors=xp.concat(
+            [head.vectors, tail.vectors - (tail.vectors @ head.vectors.T) @ head.vectors]
+        ),
         rounding=np.append(head.rounding, tail.rounding),
         truncation=np.append(head.truncation, tail.truncation),
         remainder=tail.remainder,
     )
     if attempt.shape.single:  # The search split only once the head left little behind.
         return joined, converged
-    assert isinstance(operator, AmongColumns)
+    assert isinstance(operator, CovarianceOperator)
     refined = refine_tail(operator, joined, cut)
     # The measurement can't tell whether the search found the largest values that were left. Its
-    # rounding steered it, and so did what leaked from the locked axes.
+    # rounding steered it, and so did what leaked from the locked components.
     steering = tail.rounding + 2 * abs(np.sum(tail.values - refined.values[cut:]))
     truncation = refined.truncation + np.append(np.zeros(cut), steering)
     return refined._replace(truncation=truncation), converged
 
 
 def _next_cut(spectrum: Spectrum, cut: int, tol: float) -> int:
-    """How many axes to lock, given that the one at `cut` is now known. All means give up."""
+    """How many components to lock, given that the one at `cut` is now known. All means give up."""
     values = spectrum.values
     if (in_range := after_last(values >= _RANGE * values[cut])) < len(values):
         return int(in_range)

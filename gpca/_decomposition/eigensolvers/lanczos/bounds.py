@@ -28,7 +28,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpca._backends import HostArray
-from gpca._decomposition.lanczos.basis import Basis, Ritz
+from gpca._decomposition.eigensolvers.lanczos.basis import Basis, Ritz
 
 _RISK = 1e-6  # The chance that the start has less of a given eigenvector than is assumed.
 _MOST_FREEDOM = 8  # Counting on more degrees of freedom would save very few products.

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpca._backends import SMALLEST_NORMAL, Array, Engine, HostArray
 from gpca._backends.traits import Traits
-from gpca._decomposition import lanczos
 from gpca._decomposition.count import Count
+from gpca._decomposition.eigensolvers import lanczos
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.spectrum import EIGH_ROUNDING, UNEVEN, Spectrum, along
 
@@ -27,11 +27,11 @@ def spectra(problem: Problem, matrix: Array, noise: HostArray) -> Iterator[Spect
     """The leading part first if that is likely to be quicker, and then the whole spectrum.
 
     `noise` is the absolute error that each column brings to the matrix. The caller adds its effect
-    along the axes that are found, and it is allowed for here along those that aren't.
+    along the components that are found, and it is allowed for here along those that aren't.
     """
     engine, traits = problem.engine, problem.engine.traits
     if _repays_a_search(problem, matrix) and (found := _leading(problem, matrix, noise, traits)):
-        remainder = found.remainder + _unseen_noise(problem, found.axes, noise)
+        remainder = found.remainder + _unseen_noise(problem, found.vectors, noise)
         truncation = np.maximum(found.truncation, remainder - found.values)
         yield found._replace(truncation=truncation, remainder=remainder)
     yield _whole(engine, matrix)
@@ -39,13 +39,13 @@ def spectra(problem: Problem, matrix: Array, noise: HostArray) -> Iterator[Spect
 
 def _whole(engine: Engine, matrix: Array) -> Spectrum:
     """Every eigenpair, with the classical bound if one sum of them all has the right residual."""
-    (values, axes), size = engine.eigh(matrix), matrix.shape[0]
-    probe = engine.xp.ones_like(values) @ axes
+    (values, vectors), size = engine.eigh(matrix), matrix.shape[0]
+    probe = engine.xp.ones_like(values) @ vectors
     # With the shift, even a vector of the null space must have the right length and direction.
-    values, image = engine.fetch(values, axes @ (matrix @ probe + values[:1] * probe))
+    values, image = engine.fetch(values, vectors @ (matrix @ probe + values[:1] * probe))
     largest, residual = abs(values[0]), np.max(abs(image - values - values[0]))
     rounding = EIGH_ROUNDING * largest if residual <= _SOUND_RESIDUAL * largest else np.inf
-    return Spectrum(values, axes, np.full(size, rounding))
+    return Spectrum(values, vectors, np.full(size, rounding))
 
 
 def _vector_seconds(size: int, traits: Traits) -> float:
@@ -94,12 +94,12 @@ def _leading(problem: Problem, matrix: Array, noise: HostArray, traits: Traits) 
         dtype=matrix.dtype,
     )
     goal = lanczos.Goal(
-        # These products are cheap, and the axes of a direct solver are expected to be close.
+        # These products are cheap, and the components of a direct solver are expected to be close.
         aim=request.tol / 1000,
-        floor=max(problem.least_tolerance, _NOISE_SPREAD * float(np.median(noise))),
+        tolerance=max(problem.least_tolerance, _NOISE_SPREAD * float(np.median(noise))),
         vector_seconds=usual_seconds / lanczos.usual_vectors(request.n_components, block),
         fallback_seconds=traits.eigh(size),
-        exact_axes=request.exact_axes,
+        exact_components=request.exact_components,
     )
     is_held = problem.summary.is_coarse and size <= _LARGEST_HELD
     with engine.between_passes() if is_held else nullcontext():
@@ -107,25 +107,25 @@ def _leading(problem: Problem, matrix: Array, noise: HostArray, traits: Traits) 
     return found if converged else None
 
 
-def _unseen_noise(problem: Problem, axes: Array, noise: HostArray) -> float:
-    """The most noise that a unit vector orthogonal to these axes can gather."""
+def _unseen_noise(problem: Problem, vectors: Array, noise: HostArray) -> float:
+    """The most noise that a unit vector orthogonal to these components can gather."""
     engine, order = problem.engine, np.argsort(-noise)
-    # Such a vector fills the noisiest columns first, each as far as the axes leave room.
-    room = np.abs(1 - engine.to_host(engine.sums_and_squares(axes)[1, :]))[order]
+    # Such a vector fills the noisiest columns first, each as far as the components leave room.
+    room = np.abs(1 - engine.to_host(engine.sums_and_squares(vectors)[1, :]))[order]
     left = np.maximum(1 - (np.cumsum(room) - room), 0)
     return float(np.minimum(room, left) @ noise[order])
 
 
 def product_rounding(
-    engine: Engine, axes: Array, sizes: HostArray, noise: HostArray, squares: HostArray
+    engine: Engine, vectors: Array, sizes: HostArray, noise: HostArray, squares: HostArray
 ) -> HostArray:
     """What the rounding of a formed matrix does to its eigenvalues.
 
-    Errors that lean one way are in proportion to the products along each axis, whose `sizes` may
-    include a part that centring took out later. Errors that don't lean reach every axis through the
+    Biased errors are in proportion to the products along each component, whose `sizes` may
+    include a part that centring took out later. Unbiased ones reach every component through the
     columns that it uses. `noise` and `squares` are each column's error and its product with itself.
     """
     shares = noise / (squares + SMALLEST_NORMAL)
-    leaning, scattered = along(engine, axes, shares, noise)
-    errors: HostArray = np.maximum(leaning * sizes, scattered)
+    biased, scattered = along(engine, vectors, shares, noise)
+    errors: HostArray = np.maximum(biased * sizes, scattered)
     return errors

@@ -5,9 +5,9 @@ values below the block's, and large on those above. That takes few steps in Pyth
 size are what a search costs. See Zhou, Saad, Tiago and Chelikowsky, "Self-consistent-field
 calculations using Chebyshev-filtered subspace iteration" (2006).
 
-The result is proved. With axes V and values Θ, take a level μ below Θ. If μ I - C + Vᵀ Θ V has a
-Cholesky factor, then no other eigenvalue is above μ, and each of Θ is off by at most the squared
-residual over its distance from μ.
+The result is proved. With components V and values Θ, take a level μ below Θ. If μ I - C + Vᵀ Θ V
+has a Cholesky factor, then no other eigenvalue is above μ, and each of Θ is off by at most the
+squared residual over its distance from μ.
 """
 
 import math
@@ -20,8 +20,9 @@ from gpca._decomposition.spectrum import Spectrum
 
 _SPARE = 8  # Vectors. They widen the gap between the values that are wanted and the rest.
 _LEAST_RATIO = 6  # Of the matrix's size to the block's. Below it, `eigh` is as quick.
-_ANGLE = 1e-7  # How near the axes must be. Their values are then as near as rounding lets them be.
-_MOST_GROWTH = 1e8  # Of one axis within another's vector, which then keeps half of its digits.
+# How near the components must be. Their values are then as near as rounding lets them be.
+_ANGLE = 1e-7
+_MOST_GROWTH = 1e8  # Of one component within another's vector, which then keeps half of its digits.
 # Costs, in products with the block: that of `eigh`, per block that its size holds, and the rest of
 # a round.
 _EIGH, _ROUND = 4, 3
@@ -48,17 +49,18 @@ def leading(matrix: HostArray, count: int, rounding: float) -> Spectrum | None:
             return None
         if residual <= _ANGLE * gap:
             is_used = matrix.diagonal() != 0  # A column of zeros gets exactly no weight.
-            values, axes = values[:count], block[:, :count].T * is_used
+            values, vectors = values[:count], block[:, :count].T * is_used
             found = Spectrum(
-                values, axes, rounding * values[:1] + residual**2 / gap, 0.0, values[-1] - gap
+                values, vectors, rounding * values[:1] + residual**2 / gap, 0.0, values[-1] - gap
             )
-            return found if _are_first(matrix, values, axes, gap) else None
+            return found if _are_first(matrix, values, vectors, gap) else None
 
         # Above `edge`, the logarithm of the polynomial grows at these rates with its degree.
         edge = max(values[-1], _ANGLE * values[count - 1])
         rates = np.arccosh(2 * values[:count] / edge - 1)
         needed = math.log(4 * residual / (_ANGLE * gap)) / rates[-1]
-        # Each axis is in the other vectors about as much as it is off, and must not drown them.
+        # Each component is in the other vectors about as much as it is off, and must not drown
+        # them.
         safe = np.log(_MOST_GROWTH / (residuals / values[:count] + DOUBLE)) / rates
         degree = max(1, min(math.ceil(needed), int(safe.min())))
         if not needed * (1 + _ROUND / degree) <= budget:
@@ -76,8 +78,8 @@ def _filtered(
     return block
 
 
-def _are_first(matrix: HostArray, values: HostArray, axes: HostArray, gap: float) -> bool:
-    rest = (axes.T * values) @ axes - matrix
+def _are_first(matrix: HostArray, values: HostArray, vectors: HostArray, gap: float) -> bool:
+    rest = (vectors.T * values) @ vectors - matrix
     rest.flat[:: len(rest) + 1] += values[-1] - gap
     try:
         np.linalg.cholesky(rest)

@@ -1,4 +1,4 @@
-"""Small variances below large ones, which the first look at the data leaves in doubt."""
+"""Small variances below large ones, which the covariance alone leaves unresolved."""
 
 import numpy as np
 import pytest

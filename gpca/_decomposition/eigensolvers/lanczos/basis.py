@@ -137,15 +137,15 @@ class Basis:
         self._matrix[:] = 0
         self._matrix[:keep, : self.used] = np.hstack([rows[:, :done] @ vectors.T, rows[:, done:]])
 
-    def axes(self, ritz: Ritz, count: int) -> Array:
+    def vectors(self, ritz: Ritz, count: int) -> Array:
         """The first Ritz vectors, as rows that are orthonormal in float64."""
         engine, xp = self._engine, self._engine.xp
-        axes = engine.empty(count, self._rows.shape[1])
-        self._combine(self._upload(ritz.vectors[:count]), self._between(0, self.done), out=axes)
+        found = engine.empty(count, self._rows.shape[1])
+        self._combine(self._upload(ritz.vectors[:count]), self._between(0, self.done), out=found)
         if self._dtype != xp.float64:
-            values, vectors = HOST.eigh(engine.to_host(axes @ axes.T))
-            self._combine(engine.from_host(vectors.T / np.sqrt(values) @ vectors), axes, out=axes)
-        return axes
+            values, vectors = HOST.eigh(engine.to_host(found @ found.T))
+            self._combine(engine.from_host(vectors.T / np.sqrt(values) @ vectors), found, out=found)
+        return found
 
     def _between(self, start: int, stop: int) -> Array:
         return self._rows[self._n_locked + start : self._n_locked + stop, :]

@@ -3,10 +3,10 @@
 The factor comes from the rows (`_covariance/factor.py`), or from a scatter whose small variances
 are sound, as they are when only the columns' units differ. It is decomposed on the host.
 
-An SVD is accurate only beside the largest singular value. But with V its axes, F Vᵀ has the large
-part of F in its first columns. A QR factorisation sets those apart, and leaves a factor for the
-small values alone, whose own SVD resolves them. With the largest rows and columns first, each step
-changes a row or a column by a roundoff of its own size. See Cox and Higham, "Stability of
+An SVD is accurate only beside the largest singular value. But with V its components, F Vᵀ has the
+large part of F in its first columns. A QR factorisation sets those apart, and leaves a factor for
+the small values alone, whose own SVD resolves them. With the largest rows and columns first, each
+step changes a row or a column by a roundoff of its own size. See Cox and Higham, "Stability of
 Householder QR factorization for weighted least squares problems" (1998).
 """
 
@@ -22,7 +22,7 @@ from gpca._covariance.one_pass import FirstPass, summarise
 from gpca._decomposition.columns import VAST
 from gpca._decomposition.judge import Verdict, better, judge
 from gpca._decomposition.measure import score_rounding
-from gpca._decomposition.operators import AmongColumns
+from gpca._decomposition.operators import CovarianceOperator
 from gpca._decomposition.orthonormal import complete
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import refine
@@ -48,11 +48,11 @@ def decompose(rows: Rows, problem: Problem) -> Verdict:
     if not (groups := _ordinary_and_outlying(rows, problem)):
         factor = engine.to_host(factorise(rows, problem.summary.mean))
         verdict = of_factor(problem, factor, formed, is_graded=len(factor) < problem.width)
-        # Long sums of equal terms can leave a null axis enough noise to pass for a variance.
+        # Long sums of equal terms can leave a null component enough noise to pass for a variance.
         return (
             verdict
             if verdict.settled
-            else better(verdict, refine(AmongColumns(rows, problem), verdict))
+            else better(verdict, refine(CovarianceOperator(rows, problem), verdict))
         )
     # One mean for all the rows would spread the outliers' size over the others, and drown them.
     first, second = (summarise(group, FirstPass(full=False)) for group in groups)
@@ -75,7 +75,7 @@ def of_factor(
         share: A relative error that the factor already has.
     """
     found = spectrum_of(problem, factor)
-    values, sizes = found.values, abs(problem.engine.to_host(found.axes))
+    values, sizes = found.values, abs(problem.engine.to_host(found.vectors))
     # Like columns round alike, so their errors are added, and not their squares.
     formed = (sizes @ np.sqrt(formed)) ** 2
     roundoffs = max(1, _ROUNDOFFS / problem.summary.n_samples**0.5)
@@ -95,11 +95,14 @@ def spectrum_of(problem: Problem, factor: HostArray, unit: float = 1) -> Spectru
         factor = np.vstack([lift, factor])
     scaled = (factor / (problem.scale * problem.divisor**0.5))[:, problem.active]
     singular, found = graded_svd(scaled[scaled.any(axis=1)] / unit)
-    # Rows that are exactly dependent leave the last axes to be made up.
+    # Rows that are exactly dependent leave the last components to be made up.
     count = max(len(singular), problem.largest_rank)
-    values, axes = np.zeros(count), np.zeros((count, problem.width))
-    values[: len(singular)], axes[: len(singular), problem.active] = (singular * unit) ** 2, found
-    on_device = problem.engine.from_host(axes)
+    values, vectors = np.zeros(count), np.zeros((count, problem.width))
+    values[: len(singular)], vectors[: len(singular), problem.active] = (
+        (singular * unit) ** 2,
+        found,
+    )
+    on_device = problem.engine.from_host(vectors)
     complete(problem.engine, on_device, len(singular), problem.active)
     rounding = 2 * EIGH_ROUNDING / _LEVEL * values
     return Spectrum(values, on_device, rounding)
@@ -114,27 +117,31 @@ def graded_svd(matrix: HostArray) -> tuple[HostArray, HostArray]:
     matrix = matrix[np.argsort(-sizes.max(axis=1), kind="stable")][:, columns]
     if len(matrix) < matrix.shape[1]:
         basis, triangle = np.linalg.qr(matrix.T)
-        singular, axes = graded_svd(triangle.T)
-        axes = axes @ basis.T
+        singular, vectors = graded_svd(triangle.T)
+        vectors = vectors @ basis.T
     else:
-        singular, axes = _by_levels(HOST.triangle(matrix))
-    return singular, axes[:, np.argsort(columns)]
+        singular, vectors = _by_levels(HOST.triangle(matrix))
+    return singular, vectors[:, np.argsort(columns)]
 
 
 def _by_levels(triangle: HostArray) -> tuple[HostArray, HostArray]:
     try:
-        _, singular, axes = np.linalg.svd(triangle)
+        _, singular, vectors = np.linalg.svd(triangle)
     except np.linalg.LinAlgError:  # Divide and conquer now and then fails on repeated rows.
         left, singular, _ = np.linalg.svd(triangle.T)
-        axes = left.T
+        vectors = left.T
     cut = np.count_nonzero(singular >= _LEVEL * singular[0])
     if cut == len(singular) or singular[0] < _VANISHING:
-        return singular, axes
+        return singular, vectors
     triangle = triangle[np.argsort(-abs(triangle).max(axis=1), kind="stable")]
-    split = HOST.triangle(triangle @ axes.T)
+    split = HOST.triangle(triangle @ vectors.T)
     small, rotation = graded_svd(split[cut:, cut:])
-    tilt = np.linalg.solve(split[:cut, :cut], split[:cut, cut:])  # Of the tail toward the head.
-    head, tail = axes[:cut] + tilt @ axes[cut:], rotation @ (axes[cut:] - tilt.T @ axes[:cut])
+    # Of the tail toward the head.
+    correction = np.linalg.solve(split[:cut, :cut], split[:cut, cut:])
+    head, tail = (
+        vectors[:cut] + correction @ vectors[cut:],
+        rotation @ (vectors[cut:] - correction.T @ vectors[:cut]),
+    )
     singular = np.append(singular[:cut], small)
     order = np.argsort(-singular, kind="stable")
     return singular[order], np.vstack([head, tail])[order]

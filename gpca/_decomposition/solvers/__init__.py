@@ -1,0 +1,1 @@
+"""The ways from rows to a spectrum. `plan.py` chooses among them."""
