@@ -21,6 +21,7 @@ from gpca._inputs import (
     check_width,
     drop_missing,
     is_batches,
+    is_dask,
     stack,
     with_best_remedy,
     with_small_integers,
@@ -41,7 +42,7 @@ from gpca._model import Model, model_of
 from gpca._model.advice import warn_of
 from gpca._moments import Moments
 from gpca._result import Result, Whiten
-from gpca._streams import fit_stream, is_stream
+from gpca._streams import fit_stream
 from gpca._warnings import BadValue
 
 # The dtypes that need no opening, by their codes, since a name is slow to get.
@@ -161,7 +162,12 @@ def fit(
             device=device,
             progress=bar,
         )
-        if is_stream(X):
+        if type(X).__module__.startswith("gpca.many"):
+            raise TypeError(
+                f"X is a gpca.many.{type(X).__name__}. Pass rows, or use gpca.many.fit."
+            )
+        is_list = isinstance(X, list | tuple)
+        if isinstance(X, Moments) or is_dask(X) or (not is_list and is_batches(X)):
             result = fit_stream(X, request, reading)
         else:
             result = _fit_table(_open(X, feature_axis), request, reading, solve)
@@ -188,7 +194,7 @@ def _fit_table(table: Table, request: Request, reading: Reading, solve: Solve) -
         if reading.missing == "mean" or reading.missing == "impute":
             result = solve_with_gaps(rows, request, reading.missing, solve)
         else:
-            rows = with_small_integers(rows) if request.center else rows
+            rows = with_small_integers(rows) if request.center and table.has_int64 else rows
             try:
                 result = solve(rows, request).with_origin(rows.table.origin)
             except BadValue as error:
@@ -226,8 +232,6 @@ def _model(result: Result, request: Request, whiten: Whiten) -> Model:
 
 
 def _open(X: Any, feature_axis: int | None) -> Table:
-    if type(X).__module__.startswith("gpca.many"):
-        raise TypeError(f"X is a gpca.many.{type(X).__name__}. Pass rows, or use gpca.many.fit.")
     if isinstance(X, list | tuple) and not X:
         check_enough_rows(0, 0, some_left_out=False)
     return stack(X, feature_axis) if is_batches(X) else as_table(X, feature_axis)

@@ -32,7 +32,6 @@ from gpca._inputs import (
     Progress,
     each_batch,
     in_groups,
-    is_batches,
     is_dask,
     name_column,
     partitions,
@@ -45,16 +44,6 @@ from gpca._warnings import BadValue, located
 
 _FILL_BATCHES = f"To keep them, fit a list of the batches {HOW_TO_FILL}."
 _FILL_DASK = f"To keep them, fit X.compute(), or X stored by to_zarr, {HOW_TO_FILL}."
-
-
-def is_stream(X: Any) -> bool:
-    if isinstance(X, Moments) or is_dask(X):
-        return True
-    return (
-        not isinstance(X, list | tuple)
-        and is_batches(X)
-        and not type(X).__module__.startswith("gpca.")
-    )
 
 
 def fit_stream(X: Any, request: Request, reading: Reading) -> Result:

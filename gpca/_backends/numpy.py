@@ -2,7 +2,7 @@
 
 import functools
 import importlib.util
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,7 +10,7 @@ import array_api_compat.numpy
 import numpy as np
 
 from gpca._backends import threads
-from gpca._backends.base import SMALLEST_NORMAL, Array, Engine, Item, Result
+from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
 from gpca._backends.traits import FUSED_CPU, Traits
 
 _THIN = 32  # With more columns than this, a product repays the copy that BLAS makes.
@@ -79,14 +79,7 @@ class NumpyEngine(Engine):
             return np.shares_memory(first, second)
         return first is second
 
-    def spread(
-        self, task: Callable[[Iterable[Item]], Result], items: Sequence[Item], scratch: int
-    ) -> list[Result]:
-        def scoped(run: Iterable[Item]) -> Result:
-            with self.scope():
-                return task(run)
-
-        return threads.spread(scoped, items, scratch)
+    spread = staticmethod(threads.spread)
 
     def between_passes(self) -> AbstractContextManager[Any]:
         # Once woken, BLAS's threads spin for a while, and would take cores from the next pass.

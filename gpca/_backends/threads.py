@@ -6,6 +6,7 @@ the thread that sets it, so every worker sets it too. Apple's Accelerate can't b
 """
 
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
@@ -129,34 +130,29 @@ def spread(
     most = min(len(items), _SCRATCH_LIMIT // max(1, scratch))
     if most < 2 or 2 * most <= _allowed():  # BLAS's own threads will do better.
         return [task(items)]
-    with taken_from_blas() as allowed:
-        return _run(task, items, min(most, allowed)) if allowed > 1 else [task(items)]
-
-
-def _run(
-    task: Callable[[Iterable[Item]], Result], items: Sequence[Item], count: int
-) -> list[Result]:
     stop = threading.Event()
-    edges = [len(items) * i // count for i in range(count + 1)]
-    first, *others = (
-        itertools.takewhile(lambda _: not stop.is_set(), items[start:end])
-        for start, end in itertools.pairwise(edges)
-    )
 
     def work(run: Iterable[Item]) -> Result:
         # The worker ends with the hold, so it has nothing to put back. Once the run has stopped,
         # a limit for the whole process may have been lifted, and must not be set again.
-        if (
-            any(library.num_threads > 1 for library in _blas().lib_controllers)
-            and not stop.is_set()
-        ):
+        has_threads = any(library.num_threads > 1 for library in _blas().lib_controllers)
+        if has_threads and not stop.is_set():
             _blas().limit(limits=1)
         return task(run)
 
-    futures: list[Future[Result]] = []
-    try:
-        futures.extend(_held["BLAS"].pool.submit(work, run) for run in others)
-        return [task(first), *(future.result() for future in futures)]
-    finally:
-        stop.set()  # After an error or Ctrl-C, the other runs end at their next item.
-        wait(futures)
+    with taken_from_blas() as allowed:
+        if (count := min(most, allowed)) < 2:
+            return [task(items)]
+        edges = [len(items) * i // count for i in range(count + 1)]
+        first, *others = (
+            itertools.takewhile(lambda _: not stop.is_set(), items[start:end])
+            for start, end in itertools.pairwise(edges)
+        )
+        futures: list[Future[Result]] = []
+        try:  # The caller's context holds NumPy's error state.
+            submit = _held["BLAS"].pool.submit
+            futures.extend(submit(contextvars.copy_context().run, work, run) for run in others)
+            return [task(first), *(future.result() for future in futures)]
+        finally:
+            stop.set()  # After an error or Ctrl-C, the other runs end at their next item.
+            wait(futures)

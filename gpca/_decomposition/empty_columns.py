@@ -16,15 +16,15 @@ from gpca._result import Result
 _WORTH_A_COPY = 0.25  # Leaving columns out copies the indices, so this share must be empty.
 
 
-def solve_without_empty_columns(rows: Rows, request: Request, solve: Solve) -> Result:
-    """`solve(rows, request)`, by way of a narrower table where there is one."""
+def solve_without_empty_columns(rows: Rows, request: Request, solve: Solve) -> Result | None:
+    """`solve(rows, request)`, by way of a narrower table, or None if there is none."""
     table, wanted = rows.table, request.n_components
     if not isinstance(table, SparseTable) or isinstance(wanted, str):  # A rule counts all columns.
-        return solve(rows, request)
+        return None
     used = table.used_columns(most=int((1 - _WORTH_A_COPY) * table.width))
     needed = 1 if isinstance(wanted, float) else wanted or min(rows.n_samples, table.width)
     if used is None or len(used) < needed:
-        return solve(rows, request)
+        return None
 
     scale, narrow = np.ones(table.width), rows.with_table(table.only(used))
     if isinstance(request.scale, np.ndarray):

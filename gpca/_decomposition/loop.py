@@ -35,9 +35,15 @@ _TINY_MATRIX, _SMALL_MATRIX = 25, 400  # BLAS starts no threads for the first, a
 
 def solve(rows: Rows, request: Request) -> Result:
     """Fit rows that can be read again. Call it within the engine's scope."""
-    if rows.is_sparse:
-        return solve_without_empty_columns(rows, request, _solve)
-    return _solve(rows, request)
+    if rows.is_sparse and (result := solve_without_empty_columns(rows, request, solve)):
+        return result
+    with _threads(rows):
+        problem, result = _climb(rows, request, None)
+        if len(vectors := _unproven(problem, result)):
+            typical = typical_squares(np, rows.engine.to_host(rows.sample()))
+            if problem.outliers_dominate(typical, vectors).any():
+                _, result = _climb(rows, request, typical)
+    return result
 
 
 def solve_summary(summary: Summary, request: Request, column_name: Callable[[int], str]) -> Result:
@@ -61,16 +67,6 @@ def solve_summary(summary: Summary, request: Request, column_name: Callable[[int
     if has_factor or (is_explained and not has_outliers) or result.error > request.tol:
         return result
     return result._replace(error=LARGEST_ERROR) if len(vectors) else result
-
-
-def _solve(rows: Rows, request: Request) -> Result:
-    with _threads(rows):
-        problem, result = _climb(rows, request, None)
-        if len(vectors := _unproven(problem, result)):
-            typical = typical_squares(np, rows.engine.to_host(rows.sample()))
-            if problem.outliers_dominate(typical, vectors).any():
-                _, result = _climb(rows, request, typical)
-    return result
 
 
 def _climb(rows: Rows, request: Request, typical: HostArray | None) -> tuple[Problem, Result]:

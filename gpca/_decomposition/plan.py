@@ -112,7 +112,8 @@ def _shape(rows: Rows, request: Request) -> Shape:
         column_reads=max(1, table.column_grain * table.n_rows / READ_LIMIT),
         traits=traits,
     )
-    shape = replace(shape, traits=krylov.engine_for(rows.engine, shape).traits)
+    if rows.is_sparse:
+        shape = replace(shape, traits=krylov.engine_for(rows.engine, shape).traits)
     if not traits.upload or len(_candidates(shape, request.solver)) == 1:
         return shape
     # Every pass uploads the data again, unless there is room to keep it on the device.

@@ -77,7 +77,7 @@ class WholeOperator:
         """Z, or a factor that has the same product with itself."""
         columns, (summary, rows, _, roots) = self.problem, self.whole
         if rows is None:
-            lift = summary.mean * summary.total_weight**0.5 * (not columns.request.center)
+            lift = summary.mean * summary.total_weight**0.5 * float(not columns.request.center)
             rows = self._xp.concat([lift[..., None, :], summary.factor], axis=-2)
         elif not columns.request.center:
             rows = rows + roots * summary.mean[..., None, :]

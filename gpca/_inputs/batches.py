@@ -10,6 +10,7 @@ from gpca._inputs.kinds import (
     check_width,
     is_array_like,
     is_collated,
+    is_plain_array,
 )
 from gpca._inputs.names import Names, index_of, some_of
 from gpca._inputs.stack import Stack, in_batch
@@ -22,7 +23,7 @@ _MOST_FIELDS = 3  # A loader's tuple of more arrays than this, all alike, is a l
 def as_batch(batch: Any, feature_axis: int | None, names: Names | None) -> Table:
     """A batch to be fitted. It may have no other columns than the earlier batches' `names`."""
     batch = check_batch(batch)
-    if is_array_like(batch):
+    if not is_plain_array(batch) and is_array_like(batch):
         given, batch = batch, as_array(batch)
         if len(batch.shape) == 1:
             raise ValueError(_refusal_of_row(given, tuple(batch.shape)))

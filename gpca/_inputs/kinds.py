@@ -29,6 +29,11 @@ def is_dask(data: object) -> bool:
     return type(data).__module__.startswith("dask") and hasattr(data, "to_delayed")
 
 
+def is_plain_array(data: object) -> bool:
+    """The usual case. To rule out every other kind takes as long as a small update does."""
+    return type(data) is np.ndarray and data.ndim > 1 and data.dtype.kind in "fiub"
+
+
 def is_collated(value: Any) -> bool:
     """Whether it is a list of 1-D tensors, as a DataLoader makes of rows that are lists."""
     if not isinstance(value, list | tuple) or len(value) < 2:
@@ -63,6 +68,8 @@ def as_table(
 
     Columns that `names` doesn't mention are ignored whatever they hold, or without `pick` refused.
     """
+    if is_plain_array(data):
+        return ArrayTable(data, feature_axis)
     if sparse.is_sparse(data):
         return SparseTable(data, feature_axis)
     if is_frame(data):

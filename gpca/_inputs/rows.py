@@ -103,24 +103,37 @@ class Rows:
     # Passes
 
     def scan(
-        self, task: Callable[[Iterator[Block]], Result], step: int, scratch: int = 0
+        self,
+        task: Callable[[Iterator[Block]], Result],
+        step: int,
+        scratch: int = 0,
+        *,
+        columns: bool = False,
     ) -> list[Result]:
-        """Run `task` on runs of blocks that cover the rows. One run holds `scratch` bytes."""
-        table = self._source
-        if step < table.n_rows and table.row_grain == 1:  # An even number of equal blocks.
-            step = math.ceil(table.n_rows / (2 * math.ceil(table.n_rows / step / 2)))
-        whole = step >= table.n_rows
-        reads = spans(table.n_rows, step if whole else _aligned(step, table.row_grain))
-        return self._pass(task, reads, step, scratch, by_columns=False)
+        """One pass: run `task` on runs of blocks that cover the rows, or else whole `columns`.
 
-    def scan_columns(
-        self, task: Callable[[Iterator[Block]], Result], step: int, scratch: int = 0
-    ) -> list[Result]:
-        """The same for dense blocks of whole columns."""
+        One run holds `scratch` bytes. Blocks of columns are dense.
+        """
         table = self._source
-        grain = max(1, min(table.column_grain, READ_LIMIT // table.n_rows))
-        reads = spans(table.width, _aligned(step, grain))
-        return self._pass(task, reads, step, scratch, by_columns=True)
+        if columns:
+            grain = max(1, min(table.column_grain, READ_LIMIT // table.n_rows))
+            reads = spans(table.width, _aligned(step, grain))
+        else:
+            if step < table.n_rows and table.row_grain == 1:  # An even number of equal blocks.
+                step = math.ceil(table.n_rows / (2 * math.ceil(table.n_rows / step / 2)))
+            is_whole = step >= table.n_rows
+            reads = spans(table.n_rows, step if is_whole else _aligned(step, table.row_grain))
+
+        def run(some: Iterable[slice]) -> Result:
+            with contextlib.closing(self._blocks(some, step, by_columns=columns)) as blocks:
+                return task(blocks)
+
+        if table.home != self.engine:
+            table.home.wait()  # Other threads and devices read it on other streams.
+        self.passes += 1
+        unit = "columns" if columns else "rows"
+        self._progress.start(self.passes, reads[-1].stop if reads else 0, unit)
+        return self.engine.spread(run, reads, scratch)
 
     def total(
         self,
@@ -133,9 +146,9 @@ class Rows:
         """The float64 sums, over a pass, of the terms that each block gives."""
         xp = self.engine.xp
 
-        def add(parts: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:
+        def add(items: Iterable[Any], terms: Callable[[Any], Any] = terms) -> tuple[Array, ...]:
             sums: list[Array] = []
-            for part in filter(None, parts):
+            for part in filter(None, map(terms, items)):
                 if not sums:
                     sums = [xp.astype(term, xp.float64, copy=False) for term in part]
                     continue
@@ -143,8 +156,7 @@ class Rows:
                     self.engine.accumulate(sums[index], term)
             return tuple(sums)
 
-        scan = self.scan_columns if columns else self.scan
-        return add(scan(lambda blocks: add(map(terms, blocks)), step, scratch))
+        return add(self.scan(add, step, scratch, columns=columns), tuple)
 
     def sample(self, size: int | None = None) -> Array:
         """About `size` rows, in a few runs from across the table, dense and in float64."""
@@ -202,26 +214,6 @@ class Rows:
         self.total_weight = float(self.kept_weights().sum() if self.is_weighted else self.n_samples)
 
     # Reading
-
-    def _pass(
-        self,
-        task: Callable[[Iterator[Block]], Result],
-        reads: list[slice],
-        step: int,
-        scratch: int,
-        *,
-        by_columns: bool,
-    ) -> list[Result]:
-        def run(some: Iterable[slice]) -> Result:
-            with contextlib.closing(self._blocks(some, step, by_columns=by_columns)) as opened:
-                return task(opened)
-
-        if self._source.home != self.engine:
-            self._source.home.wait()  # Other threads and devices read it on other streams.
-        self.passes += 1
-        unit = "columns" if by_columns else "rows"
-        self._progress.start(self.passes, reads[-1].stop if reads else 0, unit)
-        return self.engine.spread(run, reads, scratch)
 
     def _read(self, rows: slice, columns: slice = ALL) -> Array:
         home = self._source.home

@@ -148,7 +148,7 @@ class _Gram:
             for block in blocks:
                 out[:, block.span] = self._engine.multiply(weights, self._prepare(block))
 
-        self._rows.scan_columns(store, self._step, self._scratch)
+        self._rows.scan(store, self._step, self._scratch, columns=True)
 
     def _form(self) -> tuple[Products, float]:
         """The products of the prepared rows, and their relative error."""
@@ -161,7 +161,7 @@ class _Gram:
                 products.add(self._prepare(block).T)
             return products
 
-        products = merged(rows.scan_columns(accumulate, self._step, self._scratch))
+        products = merged(rows.scan(accumulate, self._step, self._scratch, columns=True))
         if not slices:
             return products, SINGLE_ROUNDING if self._single else DOUBLE_ROUNDING
         if (rounding := float(engine.to_host(products.rounding_of_slices()))) == np.inf:
