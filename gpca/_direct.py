@@ -91,8 +91,8 @@ def summarise(
 
 
 def decompose(whole: Whole, request: Request, is_wanted: Any = True) -> Result | None:
-    """The result, or None if no table can be resolved here. Any other that can't has no `error`
-    within `tol`.
+    """The result, or None if no table can be resolved here. In a stack, a member that can't be has
+    an `error` that is NaN or above `tol`.
 
     `is_wanted` may leave out some of a stack's members.
     """

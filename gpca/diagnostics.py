@@ -85,7 +85,7 @@ def spe(
 ) -> Any:
     """The squared prediction error, or Q, of each row: its squared distance from the components.
 
-    It is in the model's scaled units. Null components don't count as components, so it catches a
+    It is in the model's scaled units. Null components are left out of the model, so it catches a
     row that breaks an exact relation between the columns. The arguments and result are as in `t2`.
     With `by_feature`, a feature's part is the square of its residual.
 

@@ -81,6 +81,19 @@ def test_a_column_that_sticks_is_let_go_by_both_moments_at_once(n_steps):
     )
 
 
+@pytest.mark.parametrize("deviation", [0, 0.006], ids=["stuck", "quiet"])
+def test_single_rows_tell_a_column_that_is_stuck_from_one_that_is_only_quiet(deviation):
+    rng = np.random.default_rng(0)
+    first = (rng.normal([1e4, 0], 1, (50, 2))).astype(np.float32)
+    rest = (rng.normal([1e4, 0], [deviation, 1], (400, 2))).astype(np.float32)
+    one, many = gpca.Moments().update(first), gpca.many.Moments().update(first[None])
+    for row in rest:
+        one, many = (one * 0.95).update(row[None]), (many * 0.95).update(row[None, None])
+        assert one.mean.shape == (2,)  # Reading it merges the row, which would have been held.
+    for model in (gpca.fit(one, scale="standard"), gpca.many.fit(many, scale="standard")[0]):
+        assert (model.explained_variance[1] > 0.5) == bool(deviation)
+
+
 @pytest.mark.parametrize("is_stack", [False, True])
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("sizes", [[40], [1] * 9, [3, 5000]])

@@ -301,7 +301,7 @@ def _as_dtype(rng: Random, X: Array, dtype: str) -> Array:
     if dtype in ("float32", "float64"):
         return (X * pick(rng, [1, 1, 1, _decades(rng, -14, 14)])).astype(dtype)
     if dtype == "float16":
-        return (X * min(1, 6e4 / np.abs(X).max())).astype(dtype)
+        return (X * (6e4 / max(6e4, np.abs(X).max()))).astype(dtype)
     X = X - min(0, X.min()) if dtype == "uint8" else X
     top = min(np.iinfo(dtype).max, 2**40) ** rng.uniform(0.6, 1)
     return np.trunc(X * (top / np.abs(X).max())).astype(dtype)

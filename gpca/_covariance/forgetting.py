@@ -19,6 +19,9 @@ from gpca._inputs.table import SINGLE_EPSILON
 WIDE = decimal.Context(prec=34, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
 # A variance that decays to this is let go, well before `fit` would refuse it as too small.
 _LEAST_VARIANCE = 1e-250
+# The mean of a column that has stopped closes in on its value sooner than its deviation shrinks. So
+# a lone row is no new variation while its squared distance from the mean is this many variances.
+_STILL = 0.01
 _STUCK_STEPS = 8  # Roundings of a column's mean. At 4, a fit would call it null and warn.
 _STUCK_SHARE = 1e-4  # A column that is still within this of its last variance isn't stuck.
 
@@ -72,10 +75,13 @@ def merged(older: Summary, older_decay: Decimal, newer: Summary, newer_decay: De
         return dataclasses.replace(total, last_variance=variance)
     least = DOUBLE * (epsilon * total.origin) ** 2 + _LEAST_VARIANCE
     last = older.per_weight(older.diagonal) if older.last_variance is None else older.last_variance
-    before = older.per_weight(older.diagonal + older.column_errors)
+    before, step = older.per_weight(older.diagonal + older.column_errors), older.mean - newer.mean
+    is_still = has_stopped
+    if (is_one_row := newer.n_samples == 1) is not False:  # That is constant in any case.
+        is_still = has_stopped & ~((step**2 > _STILL * before) & is_one_row)
     # A step between two values can decay at once.
     if (is_mostly_new := total.total_weight < 2 * newer.total_weight) is not False:
-        before += stacks.either(xp, is_mostly_new, (older.mean - newer.mean) ** 2, 0.0)
+        before += stacks.either(xp, is_mostly_new, step**2, 0.0)
     is_gone = has_stopped & (before >= least) & (variance < least)
     kept, scatter = xp.astype(~is_gone, xp.float64), total.scatter
     scatter *= kept[..., None, :]
@@ -87,7 +93,7 @@ def merged(older: Summary, older_decay: Decimal, newer: Summary, newer_decay: De
         scatter=scatter,
         column_errors=total.column_errors * kept,
         factor=None if total.factor is None else total.factor * kept[..., None, :],
-        last_variance=xp.where(has_stopped, last, variance),
+        last_variance=xp.where(is_still, last, variance),
     )
 
 

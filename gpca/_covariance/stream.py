@@ -102,7 +102,7 @@ class Stream:
     def check_same_shape(self, shape: Shape, width: int | None, who: str) -> None:
         if self.width is None or (shape, width) == (self.shape, self.width):
             return
-        if shape or self.shape:
+        if shape or self.shape or self.per_axis is not None:
             raise ValueError(
                 f"{who} members of shape {shape} with {width} features, but these Moments have "
                 f"{self.shape} with {self.width}. Check per_axis: it must name the axes that are "

@@ -64,9 +64,10 @@ def solve_summary(summary: Summary, request: Request, column_name: Callable[[int
         problem, result = solved(typical)
         vectors = _unproven(problem, result)
     is_explained = summary.is_given or problem.input_explains(vectors).all()
-    if has_factor or (is_explained and not has_outliers) or result.error > request.tol:
+    is_sure = has_factor or (is_explained and not has_outliers)
+    if is_sure or result.explained_variance[: problem.largest_rank].all():
         return result
-    return result._replace(error=LARGEST_ERROR) if len(vectors) else result
+    return result._replace(error=LARGEST_ERROR)
 
 
 def _climb(rows: Rows, request: Request, typical: HostArray | None) -> tuple[Problem, Result]:

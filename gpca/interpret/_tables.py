@@ -59,7 +59,7 @@ def correlations(
             column is judged by the rows in which it has a value, and is NaN if there are none.
             `None` stands for the model's own features in `X`.
         sample_weight: A frequency for each row of `X`, as in `fit`.
-        feature_axis: The component of `X` that holds the features, above two dimensions. `extra`
+        feature_axis: The axis of `X` that holds the features, above two dimensions. `extra`
             then has the rows flattened, in C order.
         device: Where the scores are worked out.
 
