@@ -56,7 +56,7 @@ def t2(
         device: Where the arithmetic runs. It never changes the type that comes back.
 
     Returns:
-        What `transform` would, less the component of the scores: shape (n,) on the data's device, a
+        What `transform` would, less the axis of the scores: shape (n,) on the data's device, a
             series for a dataframe, and lazy for Dask or an iterable of batches. With `by_feature`
             the shape is (n, d), and a dataframe's columns have the features' names.
 

@@ -1,7 +1,7 @@
 """How many components beat chance: Horn's (1965) method, with Buja and Eyuboglu's (1992) shuffles.
 
 Shuffling each column on its own keeps its values, and removes its relation to the others. A
-component counts if its variance is above what the same axis of such tables nearly always has.
+component counts if its variance is above what its like in such tables nearly always has.
 """
 
 from dataclasses import dataclass
