@@ -1,21 +1,29 @@
 """Principal component analysis on a GPU or a CPU: fast, and never silently wrong.
 
+    >>> import gpca
+    >>> X = [[1, 1], [2, 3], [3, 2], [4, 4]]
+    >>> model = gpca.fit(X, 1)  # Add device="cuda" for a GPU.
+    >>> model.explained_variance_ratio.round(3), model.transform(X).shape
+    (array([0.9]), (4, 1))
+
 `fit` takes rows and returns a `Model`, which projects them. `Moments` summarises rows that arrive
-in batches, and `fit` takes one of those too. The work is three steps, written against the array
-API. Read `_direct.py` first: it takes all three, for a small table or a stack of them. Each step
-has a package, which also takes it in blocks, for data that is large or sparse:
+in batches, and `fit` takes one of those too. These modules are imported when they are first used:
 
-    _covariance/      step 1: one pass over the rows, for their mean and covariance
-    _decomposition/   step 2: the variances and components, each with a bound on its error
-    _projection/      step 3: the map from rows to scores, and back
+    many           a PCA for each table of a stack
+    torch          a model as a layer, and sums across ranks
+    sklearn        scikit-learn's estimators
+    diagnostics    which rows are odd
+    interpret      what the components mean, and how sure they are
+    plot           figures
+    anndata        single cells
+    xarray         fields on a grid
 
-Beneath them, `_inputs/` turns any kind of data into blocks of rows, and `_backends/` holds what
-differs between NumPy, CuPy and torch. Above them are the leaves of `_LEAVES`, which are imported
-only when used, and the command in `_cli/`. `docs/architecture.md` has the whole map.
+To read the source, start with `docs/architecture.md`.
 """
 
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from gpca import _legacy
 from gpca._backends import Backend, available_devices, select_backend
@@ -23,6 +31,16 @@ from gpca._fit import fit
 from gpca._model import Model, load
 from gpca._moments import Moments
 from gpca._warnings import AccuracyWarning, DataWarning, FallbackWarning
+
+if _TYPE_CHECKING:
+    from gpca import anndata as anndata
+    from gpca import diagnostics as diagnostics
+    from gpca import interpret as interpret
+    from gpca import many as many
+    from gpca import plot as plot
+    from gpca import sklearn as sklearn
+    from gpca import torch as torch
+    from gpca import xarray as xarray
 
 __version__ = "0.4.0"
 
@@ -42,6 +60,10 @@ __all__ = [
     "load",
     "select_backend",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LEAVES})
 
 
 def __getattr__(name: str) -> _ModuleType:

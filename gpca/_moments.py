@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import math
 import numbers
+import os
 import threading
 from typing import Any, ClassVar, Literal, Self
 
@@ -26,13 +27,23 @@ from gpca._storage import summaries
 from gpca._warnings import warn
 
 
+class _Lock:
+    """A lock that a forked child finds free, since the thread that held it isn't there."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+
 class MomentsBase(_storage.Saved):
     _KIND: ClassVar[str]  # Of its files.
     __array_ufunc__ = None  # A NumPy number on the left of * or + then leaves the work to us.
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._lock = threading.Lock()  # Held to replace the stream. Reading it needs no lock.
+        self._lock = _Lock()  # Held to replace the stream. Reading it needs no lock.
 
     @untraced
     @guarded
@@ -95,6 +106,7 @@ class MomentsBase(_storage.Saved):
         summaries.write(file, self._settled(), self._KIND)
 
     @classmethod
+    @guarded
     def from_bytes(cls, data: Any, device: Device = None) -> Self:
         """The reverse of `to_bytes`. The bytes may also be in a uint8 tensor, on any device."""
         return cls._of(_storage.read(_storage.as_file(data), cls._KIND), device)
@@ -106,7 +118,7 @@ class MomentsBase(_storage.Saved):
 
     def _with(self, stream: Stream) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _stream=stream, _lock=threading.Lock())
+        vars(twin).update(vars(self), _stream=stream, _lock=_Lock())
         return twin
 
     @untraced
@@ -117,12 +129,12 @@ class MomentsBase(_storage.Saved):
         settled = stream.settled()
         # Keep that work unless an update is under way. To wait for one could take for ever, since
         # a signal's handler that saves a checkpoint runs in the middle of it.
-        if self._lock.acquire(blocking=False):
+        if (lock := self._lock()).acquire(blocking=False):
             try:
                 if self._stream is stream:
                     self._stream = settled
             finally:
-                self._lock.release()
+                lock.release()
         return settled
 
     def _filled(self) -> Summary:
@@ -186,7 +198,7 @@ class Moments(MomentsBase):
                 "once. Pass it to gpca.fit with a list of the batches, or pass missing='drop'."
             )
         check_choice("missing", missing, ("raise", "drop"))
-        with self._lock:
+        with self._lock():
             drop = missing == "drop"
             self._stream = self._stream.with_batch(batch, sample_weight, feature_axis, drop=drop)
         return self

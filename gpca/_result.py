@@ -59,6 +59,7 @@ class Result(NamedTuple):
     whiten_ridge: float = 0.0
     whiten_power: float = 1.0
     gaps: Gaps | None = None
+    ties: Array | None = None  # For the gradient of ZCA. See `many/_gradient.py`.
 
     @property
     def is_fitted(self) -> Any:
@@ -69,6 +70,7 @@ class Result(NamedTuple):
         return self._replace(
             components=self.components[..., :count, :],
             explained_variance=self.explained_variance[..., :count],
+            ties=None if self.ties is None else self.ties[..., :count, :count],
         )
 
     def with_origin(self, origin: HostArray | None) -> "Result":
@@ -77,7 +79,8 @@ class Result(NamedTuple):
 
     def convert(self, change: Callable[[Array], Array]) -> "Result":
         """With a change to each array that a stack keeps on its device."""
-        return self._replace(**{name: change(getattr(self, name)) for name in ARRAYS + NUMBERS})
+        arrays = {name: change(getattr(self, name)) for name in ARRAYS + NUMBERS}
+        return self._replace(**arrays, ties=None if self.ties is None else change(self.ties))
 
     def member(self, index: int, engine: Engine) -> "Result":
         """One table of a stack that is on this engine."""
@@ -85,7 +88,7 @@ class Result(NamedTuple):
             one = self.convert(lambda array: np.array(engine.to_host(array[index, ...])))
         numbers: dict[str, Any] = {name: getattr(one, name).item() for name in NUMBERS}
         numbers |= {name: getattr(self, name).item(index) for name in _ON_HOST}
-        return one._replace(**numbers).first(numbers["n_samples"])
+        return one._replace(**numbers, ties=None).first(numbers["n_samples"])
 
 
 @dataclass(frozen=True, kw_only=True)

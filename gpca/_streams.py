@@ -19,7 +19,6 @@ from gpca._backends import (
     engine_of,
     find_engine,
     for_fitting,
-    guarded,
     usable_device,
     warn_of_fallback,
 )
@@ -159,7 +158,7 @@ def _summarise_dask(X: Any, width: int, running: Running, reading: Reading) -> S
 
     with reading.progress.of_dask():
         weights, axis = reading.sample_weight, reading.feature_axis
-        return partitions.reduce_rows(X, weights, axis, guarded(summarise), _merge)
+        return partitions.reduce_rows(X, weights, axis, summarise, _merge)
 
 
 def _merge(*parts: Stream) -> Stream:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpca._backends import Array, Device, HostArray, engine_of
+from gpca._backends import Array, Device, HostArray, engine_of, guarded
 from gpca._inputs import is_dask, is_frame
 from gpca._inputs.arguments import check_flag
 from gpca._model import Model
@@ -31,6 +31,7 @@ _ROWS_IN_TAIL = 2  # With fewer rows than this beyond it, a sample quantile rest
 _MOST_LEVERAGE = 0.5  # Leaving a row out is judged to first order, which fails beyond this.
 
 
+@guarded
 def t2(
     model: Model,
     X: Any,
@@ -75,6 +76,7 @@ def t2(
     return _each_row(model, _t2, "t2", X, feature_axis, device)
 
 
+@guarded
 def spe(
     model: Model,
     X: Any,
@@ -101,6 +103,7 @@ def spe(
     return _each_row(model, _spe, "spe", X, feature_axis, device)
 
 
+@guarded
 def t2_limit(model: Model, confidence: float = 0.99, *, fitted: bool = False) -> float:
     """The T² that a row stays under with this probability, if rows are normal and independent.
 
@@ -135,6 +138,7 @@ def t2_limit(model: Model, confidence: float = 0.99, *, fitted: bool = False) ->
     return float(k * (n - 1 / n) / (n - k) * _special().fdtri(k, n - k, confidence))
 
 
+@guarded
 def spe_limit(
     model: Model,
     X_train: Any,
@@ -192,6 +196,7 @@ def spe_limit(
     return float(max(0, roots.mean() + deviations * roots.std(ddof=1)) ** 3)
 
 
+@guarded
 def effective_rank(model: Model) -> float:
     """How many components the variance is spread over: exp(−Σ p ln p) of the variance ratios p.
 

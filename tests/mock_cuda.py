@@ -72,7 +72,17 @@ def install(monkeypatch, place="cpu"):
         monkeypatch.setattr(torch, name, pinning(getattr(torch, name)))
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, s: log.append(f"used by {s.name}"))
     monkeypatch.setattr(torch_cuda, "_copy_stream", lambda place: copy)
+    eigh, workspaces = torch.linalg.eigh, []
+
+    def batched_eigh(matrix):
+        """Note the bytes that cuSOLVER's `XsyevBatched` would ask for."""
+        size = matrix.shape[-1]
+        workspaces.append(8 * matrix[..., 0, 0].numel() * (65_536 + 768 * size + 3 * size**2))
+        return eigh(matrix)
+
+    monkeypatch.setattr(torch.linalg, "eigh", batched_eigh)
     engine = library.on_device("cuda:0")
+    engine.workspaces = workspaces
     engine.place = torch.device(place)
     return types.SimpleNamespace(engine=engine, log=log, compute=compute)
 

@@ -131,3 +131,20 @@ def test_whitening_an_axis_of_mere_rounding_warns_and_changes_no_number(dtype, s
 
     # Columns a thousand times smaller than the first have their own rounding, and need no warning.
     gpca.fit(plain * torch.tensor([1000] + [1] * 31), whiten=True, solver=solver)
+
+
+def test_results_beyond_the_memory_are_refused_with_their_size():
+    with pytest.raises(ValueError, match=r"10,000,000,000 members needs about [\d,.]+ GiB"):
+        gpca.many.fit(np.broadcast_to(np.eye(5), (10**10, 5, 5)))
+    pytest.importorskip("pandas")
+    with pytest.raises(ValueError, match=r"resamples needs about [\d,.]+ GiB.*fewer repeats"):
+        gpca.interpret.bootstrap(np.eye(30), 5, repeats=10**12)
+
+
+def test_a_negative_variance_is_named_as_such():
+    with pytest.raises(ValueError, match="column 1 has a negative variance"):
+        gpca.Moments.from_covariance([[1, 0.5], [0.5, -2]], 10)
+
+
+def test_the_modules_that_load_late_are_listed():
+    assert {"many", "plot", "fit"} <= set(dir(gpca))

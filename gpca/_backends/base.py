@@ -294,6 +294,11 @@ class Engine:
         """Whether the device can take the `eigh` of this size. If not, the host does."""
         return True
 
+    def eigh_of_stack(self, matrices: Array) -> tuple[Array, Array]:
+        """`xp.linalg.eigh`, for any number of small matrices."""
+        values, vectors = self.xp.linalg.eigh(matrices)
+        return values, vectors
+
     def eigh(self, matrix: Array) -> tuple[Array, Array]:
         """The eigenvalues, largest first, and the eigenvectors as rows."""
         if self.can_decompose(size := matrix.shape[-1]):

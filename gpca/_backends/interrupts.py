@@ -7,22 +7,28 @@ outside.
 
 import contextvars
 import functools
+import sys
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from gpca._backends.threads import own_hold
+from gpca._backends.tracing import COMPILER, disabled
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
 def guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """If the function is interrupted, put `np.geterr()` and BLAS's threads back as they were."""
+    """If the function is interrupted, put `np.geterr()` and BLAS's threads back as they were.
 
-    @functools.wraps(function)
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    `torch.compile` breaks its graph at the call, and runs it as plain Python.
+    """
+
+    def call(*args: Any, _is_untraced: bool = False, **kwargs: Any) -> Any:
+        if COMPILER in sys.modules and not _is_untraced:
+            return disabled(call)(*args, _is_untraced=True, **kwargs)
         # The context holds NumPy's state, and copying it is quicker than `geterr`.
         before, outer_hold = contextvars.copy_context(), own_hold()
         try:
@@ -33,4 +39,6 @@ def guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
                 hold.release()
             raise
 
-    return call
+    # The compiler counts its attempts for each code object, and warns after eight.
+    call.__code__ = call.__code__.replace(co_qualname=f"guarded.{function.__name__}")
+    return cast(Callable[Arguments, Result], functools.wraps(function)(call))

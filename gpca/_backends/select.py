@@ -13,6 +13,7 @@ import array_api_compat
 
 from gpca._backends import sparse
 from gpca._backends.base import Engine
+from gpca._backends.interrupts import guarded
 from gpca._backends.numpy import FOR_TENSORS, HOST
 from gpca._warnings import FallbackWarning, Refused, warn
 
@@ -63,6 +64,7 @@ class Backend:
     xp: Any = field(repr=False)
 
 
+@guarded
 def select_backend(device: Device = None, *, like: Any = None) -> Backend:
     """The backend that `fit(like, device=device)` would use.
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
 from gpca._backends.numpy import HOST, NumpyEngine
+from gpca._backends.select import engine_of
 
 _LOW_BITS = 2**11 - 1  # Without these, float64 holds any 64-bit integer.
 # NumPy starts its inner loop afresh for each row. So where the rows of a stack are this short, they
@@ -125,7 +126,8 @@ def norm(xp: Any, matrix: Array) -> Array:
 
 def eigh(xp: Any, matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues, largest first, and the eigenvectors as rows."""
-    values, vectors = xp.linalg.eigh(-matrix)
+    solver = np.linalg.eigh if xp is _QUICK_NUMPY else engine_of(matrix).eigh_of_stack
+    values, vectors = solver(-matrix)
     if matrix.ndim > 2:
         values, vectors = members_innermost(xp, values), members_innermost(xp, vectors)
     return -values, vectors.mT

@@ -83,7 +83,11 @@ class TorchEngine(Engine):
 
     def needs_whole(self, like: Array) -> bool:
         # The backward pass of each block would copy the whole gradient.
-        return bool(torch.is_grad_enabled() and getattr(like, "requires_grad", False))
+        if not torch.is_tensor(like):
+            return False
+        # As by `vmap`: it has no memory.
+        is_transformed = torch.func.debug_unwrap(like) is not like
+        return bool(is_transformed or (torch.is_grad_enabled() and like.requires_grad))
 
     def overlap(self, first: Array, second: Array) -> bool:
         if not (torch.is_tensor(first) and first.numel() and second.numel()):

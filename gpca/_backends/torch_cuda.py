@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
 from gpca._backends import slabs, threads
@@ -20,8 +21,11 @@ _STAGED_BYTES = 2**24  # A larger upload isn't pinned, since torch would keep th
 # torch doesn't report a card's speed in float64. These are the compute capabilities that run it
 # at half the speed of float32: P100, V100, A100, H100 and B200. The others take 32 to 64 times.
 _FAST_IN_DOUBLE = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
-# cuSOLVER is known to take this size, and has refused 25,000 and more. torch has no way to ask it.
-_LARGEST_EIGH = 24_000
+# torch has no way to ask cuSOLVER. That of CUDA 12 has refused 25,000, and that of 13 takes 60,000.
+_LARGEST_EIGH = 60_000 if int((torch.version.cuda or "0").partition(".")[0]) >= 13 else 24_000
+_MOST_WORKSPACE = 2**30  # Bytes, for a batched `eigh`. That is some 2,000 small matrices.
+# Before torch 2.12, a batch of larger matrices is a loop, which is slower than the host's.
+_LARGEST_BATCHED = math.inf if torch.__version__ >= "2.12" else 32
 _AMD_INSTINCT = 9  # The major version that ROCm reports for the cards that are fast in float64.
 
 
@@ -129,6 +133,17 @@ class OnCuda(Engine):
 
     def column_sums(self, block: Array, weights: Array | None = None) -> Array:
         return sum(_wide_sums(*piece) for piece in _pieces(block, weights))
+
+    def eigh_of_stack(self, matrices: Array) -> tuple[Array, Array]:
+        if (size := matrices.shape[-1]) > _LARGEST_BATCHED:
+            values, vectors = map(self.from_host, np.linalg.eigh(self.to_host(matrices)))
+            return values, vectors
+        # cuSOLVER's `XsyevBatched` asks for about this much for each matrix, however small it is.
+        each = 8 * (2**16 + 768 * size + 3 * size**2)
+        step = max(1, min(_MOST_WORKSPACE, self.likely_free_memory() // 2) // each)
+        parts = [torch.linalg.eigh(part) for part in matrices.split(step)]
+        values, vectors = map(torch.cat, zip(*parts, strict=True))
+        return values, vectors
 
     def column_range(self, block: Array) -> tuple[Array, Array]:
         # torch compares neither float8 nor the wider unsigned integers.

@@ -7,26 +7,21 @@ from typing import Any, TypeVar, cast
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+COMPILER = "torch._dynamo"  # Until this is imported, torch traces nothing.
+_DISABLED: dict[object, Any] = {}  # The compiler warns of `functools.cache`.
+
 
 def untraced(method: Method) -> Method:
     """Have compiled code, such as a hook, run this method as plain Python."""
     return cast(Method, _Untraced(method))
 
 
-def untraced_function(function: Method) -> Method:
-    """The same for a function. Only this wrapper is traced, as far as the call."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **options: Any) -> Any:
-        return _disabled(function)(*args, **options)
-
-    return cast(Method, call)
-
-
-def _disabled(function: Callable[..., Any]) -> Any:
-    if "torch._dynamo" not in sys.modules:  # Until its compiler is imported, torch traces nothing.
+def disabled(function: Callable[..., Any]) -> Any:
+    if COMPILER not in sys.modules:
         return function
-    return sys.modules["torch"].compiler.disable(function)
+    if function not in _DISABLED:
+        _DISABLED[function] = sys.modules["torch"].compiler.disable(function)
+    return _DISABLED[function]
 
 
 class _Untraced:
@@ -37,4 +32,4 @@ class _Untraced:
         functools.update_wrapper(self, method)  # type: ignore[arg-type]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return _disabled(self._method).__get__(instance, owner)
+        return disabled(self._method).__get__(instance, owner)

@@ -63,6 +63,11 @@ def summary_of_covariance(matrix: Any, n_samples: int, mean: Any) -> Summary:
     if origin.shape != (width,) or not np.isfinite(origin).all():
         raise ValueError(f"mean must be {width} finite numbers, one for each column.")
     variances = np.diagonal(covariance)
+    if variances.min() < 0:
+        raise ValueError(
+            f"The matrix is not a covariance: column {variances.argmin()} has a negative variance. "
+            "Check it for typing errors."
+        )
     deviations = np.sqrt(np.where(variances > 0, variances, TRACE))
     with HOST.scope():
         correlation = covariance / deviations / deviations[:, None]

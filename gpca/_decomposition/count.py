@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpca._backends import HostArray, guarded
+from gpca._backends import HostArray
 from gpca._warnings import Refused
 
 Count: TypeAlias = int | float | str | None
@@ -18,6 +18,8 @@ def check_count(n_components: Any) -> Count:
     """The argument as a plain Python value."""
     if n_components is None or (isinstance(n_components, str) and n_components in RULES):
         return n_components
+    if getattr(n_components, "ndim", None) == 0 and hasattr(n_components, "item"):
+        n_components = n_components.item()  # As from a tensor's `sum` or `argmax`.
     if isinstance(n_components, (int, numbers.Integral)):  # The first is far quicker to tell.
         if not isinstance(n_components, bool) and int(n_components) > 0:
             return int(n_components)
@@ -66,7 +68,6 @@ def apply_rule(rule: float | str, known: Any, size: int, total: float, n: float,
     return min(rank, int(np.searchsorted(np.cumsum(values / total), float(rule), "right")) + 1)
 
 
-@guarded
 def _minka(values: HostArray, rank: int, n: float) -> int:
     """The rank with the most evidence: Minka, "Automatic choice of dimensionality for PCA"."""
     d = len(values)

@@ -140,7 +140,7 @@ def _start_of_null_space(columns: Columns, spectrum: Spectrum, rank: Any, end: A
         units = xp.where(
             (places >= first) & (places < end), xp.linalg.diagonal(allowed) ** -0.5, 0.0
         )
-        values = xp.linalg.eigvalsh(excess * units[..., None] * units[..., None, :])
+        values = stacks.eigh(xp, excess * units[..., None] * units[..., None, :])[0]
         return columns.number(xp.max(values, axis=-1, keepdims=True) > _NO_EXCESS)
 
     low, high = rank, stacks.either(xp, is_real_from(rank), end, rank)

@@ -10,6 +10,7 @@ from gpca._covariance.products import DOUBLE
 from gpca._inputs import spans
 
 EIGH_ROUNDING = 8 * DOUBLE  # The error of a float64 `eigh`, as a share of the largest eigenvalue.
+SOUND_RESIDUAL = 1e-11  # Of the largest eigenvalue. That of a sound `eigh` is under 1e-13.
 UNEVEN = 4  # d variances are far from equal if d Σ λ² / (Σ λ)², which is at least 1, is above this.
 
 
@@ -57,6 +58,16 @@ class Spectrum(NamedTuple):
 
     def with_rounding(self, more: HostArray) -> "Spectrum":
         return self._replace(rounding=self.rounding + more)
+
+
+def residual_of(xp: Any, matrix: Array, values: Array, vectors: Array) -> Array:
+    """V (A + λ₁ I) Vᵀ 1 - (λ + λ₁), which is 0 for a whole spectrum that is right.
+
+    With the shift, even a vector of the null space must have the right length and direction.
+    """
+    probe, shift = xp.ones_like(values)[..., None, :] @ vectors, values[..., :1]
+    image = (probe @ matrix + shift[..., None] * probe) @ vectors.mT
+    return image[..., 0, :] - (values + shift)
 
 
 def along(engine: Engine, vectors: Array, *per_column: HostArray) -> HostArray:

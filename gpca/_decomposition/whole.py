@@ -6,6 +6,7 @@ refined and measured. A batched SVD would do the same job, but a GPU has none ab
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 from gpca._backends import Array, stacks
@@ -17,7 +18,7 @@ from gpca._decomposition.judge import Verdict
 from gpca._decomposition.measure import measure_each, score_rounding
 from gpca._decomposition.refine import first_unresolved, propose
 from gpca._decomposition.request import Request
-from gpca._decomposition.spectrum import EIGH_ROUNDING, Spectrum
+from gpca._decomposition.spectrum import EIGH_ROUNDING, SOUND_RESIDUAL, Spectrum, residual_of
 
 _RANGE = 1e100  # Variances within this factor of 1 can be multiplied by one another in float64.
 _LONGEST_SUM = 2**14  # Rows. A stream's longer sums are made of runs, and round no worse.
@@ -99,7 +100,12 @@ class WholeOperator:
             values, vectors = stacks.eigh(xp, self.matrix)
         else:  # A column of zeros gets no weight in any component but its own, which comes last.
             values, vectors = stacks.eigh_of_part(xp, self.matrix, last=~active)
-        return Spectrum(values, vectors, self.share * values[..., :1])
+        bound = self.share * values[..., :1]
+        if self.problem.engine.on_gpu:  # Its batched solvers have been wrong with no error.
+            residuals = xp.abs(residual_of(xp, self.matrix, values, vectors))
+            is_sound = xp.all(residuals <= SOUND_RESIDUAL * values[..., :1], axis=-1, keepdims=True)
+            bound = xp.where(is_sound, bound, math.inf)
+        return Spectrum(values, vectors, bound)
 
     def refined(self, spectrum: Spectrum) -> Spectrum:
         """The spectrum with smaller bounds, or else a refinement of it."""

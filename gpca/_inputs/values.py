@@ -47,6 +47,11 @@ def refuse_unreadable(array: Any, what: str = "X") -> None:
             f"{what} is a nested (jagged) tensor, whose sequences differ in length. Pass "
             f"torch.cat({what}.unbind()), which has the rows of all of them."
         )
+    if type(array).__name__ == "DTensor":
+        raise TypeError(
+            f"{what} is a DTensor, whose values are spread over ranks. Pass {what}.full_tensor(), "
+            f"or give {what}.to_local() to Moments on each rank, for gpca.torch.sum_across_ranks."
+        )
     if type(array).__module__.startswith("torch") and "sparse" in str(getattr(array, "layout", "")):
         raise TypeError(
             f"{what} is a sparse tensor. Pass {what}.to_dense(), or a SciPy or CuPy sparse matrix."

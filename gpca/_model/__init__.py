@@ -16,6 +16,7 @@ import numpy as np
 
 from gpca import _storage
 from gpca._backends import Device, HostArray, guarded
+from gpca._backends.tracing import untraced
 from gpca._decomposition.count import Count, apply_rule, check_count, check_count_fits
 from gpca._gaps import Filler, Imputer, expectation_under, least_squares_under
 from gpca._inputs import Names, match_names
@@ -174,6 +175,7 @@ class Model(_storage.Saved):
 
     # Projecting
 
+    @untraced
     def transform(
         self, X: Any, *, feature_axis: int | None = None, device: Device = None, out: Any = None
     ) -> Any:
@@ -195,6 +197,7 @@ class Model(_storage.Saved):
         """
         return self._forward.run(X, feature_axis, device, out)
 
+    @untraced
     def inverse_transform(
         self,
         scores: Any,
@@ -209,6 +212,7 @@ class Model(_storage.Saved):
         """
         return self._backward.run(scores, feature_axis, device, out)
 
+    @untraced
     def impute(
         self,
         X: Any,
@@ -254,6 +258,7 @@ class Model(_storage.Saved):
         filler = self._filler if check_flag("shrink", shrink) else self._unshrunk_filler
         return Imputer(filler, self.feature_names).run(X, feature_axis, device, out)
 
+    @untraced
     def affine(self) -> tuple[HostArray, HostArray]:
         """`(weight, bias)` such that `X @ weight.T + bias` is `transform(X)`, to rounding.
 
@@ -298,6 +303,7 @@ class Model(_storage.Saved):
 
     # Other models
 
+    @guarded
     def truncate(self, n_components: Count) -> "Model":
         """A model of the leading components, with no refit.
 
@@ -353,6 +359,7 @@ class Model(_storage.Saved):
         """
         return model_of(shared.whitened(self._result, kind, ridge, power))
 
+    @untraced
     def align(self, reference: "Model") -> "Model":
         """This model, with each component's sign agreeing with its counterpart in an earlier fit.
 
@@ -376,6 +383,7 @@ class Model(_storage.Saved):
 
     # Saving
 
+    @guarded
     def save(self, file: _storage.File) -> None:
         """Write the model to a path or a binary file, for `gpca.load`.
 
@@ -384,11 +392,13 @@ class Model(_storage.Saved):
         results.write(file, self._result)
 
     @classmethod
+    @guarded
     def from_bytes(cls, data: Any) -> "Model":
         """The model that `to_bytes` gave these bytes for. They may also be in a uint8 tensor."""
         return load(_storage.as_file(data))
 
 
+@guarded
 def load(file: _storage.File) -> Model:
     """Read a model that `Model.save` wrote, from a path or a binary file. Nothing is unpickled."""
     return model_of(results.read_table(_storage.read(file, results.MODEL)))

@@ -6,11 +6,12 @@ tell an angle below 1e-8 from 0, so the sines are found too: they are those of B
 
 import numpy as np
 
-from gpca._backends import HostArray
+from gpca._backends import HostArray, guarded
 from gpca._inputs.names import match_names, some_of
 from gpca._model import Model
 
 
+@guarded
 def angles(a: Model, b: Model) -> HostArray:
     """The principal angles between the spans of two models' components, in radians, smallest first.
 

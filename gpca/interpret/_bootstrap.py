@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from gpca import many
-from gpca._backends import Device, HostArray, guarded
+from gpca._backends import HOST, Device, HostArray, guarded
+from gpca._backends.room import check_room
 from gpca._decomposition.count import Count
 from gpca._inputs.arguments import check_seed
 from gpca.interpret._copy import Copy, check_integer, check_share, fitted_copy, stacks_of
@@ -84,7 +85,9 @@ def bootstrap(
     with fitted_copy(
         X, n_components, scale=scale, device=device, feature_axis=feature_axis
     ) as copy:
-        model = copy.model
+        model, what = copy.model, f"Keeping the tails of {repeats:,} resamples"
+        needed = turned.bytes_for(model.components.size + 2 * model.n_components)
+        check_room(what, needed, HOST.free_memory, "the host", "Pass fewer repeats")
         for some in stacks_of(repeats, copy.rows):
             fits = _fit_resamples(copy, rng, len(some))
             variances.add(fits.explained_variance)
@@ -130,6 +133,10 @@ class _Tails:
         self._place = (repeats - 1) * (1 - confidence) / 2  # Of a quantile, from either end.
         self._kept = math.floor(self._place) + 2
         self._parts: list[HostArray] = []
+
+    def bytes_for(self, size: int) -> int:
+        """For arrays of this size. Twice those that are kept pile up, and are copied to sort."""
+        return 8 * size * 8 * self._kept
 
     def add(self, stack: HostArray) -> None:
         self._parts.append(stack)

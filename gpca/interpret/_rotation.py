@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from gpca._backends import Device, HostArray
+from gpca._backends import Device, HostArray, guarded
 from gpca._inputs.arguments import check_choice
 from gpca._model import Model
 from gpca._model.derived import feature_correlations, inverse_deviations, row_map
@@ -63,11 +63,13 @@ class Rotation:
     def __repr__(self) -> str:
         return f"Loadings\n{self.loadings}\n\nCorrelations\n{self.correlations}"
 
+    @guarded
     def transform(self, X: Any, *, feature_axis: int | None = None, device: Device = None) -> Any:
         """The rotated scores, of variance 1. The arguments and result are `Model.transform`'s."""
         return self._map.run(X, feature_axis, device)
 
 
+@guarded
 def rotate(model: Model, method: Literal["varimax", "promax"] = "varimax") -> Rotation:
     """Turn the components so that each feature loads on few of them, which is easier to read.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpca._backends import Array, Device, HostArray
+from gpca._backends import Array, Device, HostArray, guarded
 from gpca._inputs import Names
 from gpca._model import Model
 from gpca._model.derived import feature_contributions, feature_correlations, score_map, total_weight
@@ -19,6 +19,7 @@ from gpca._row_statistics import (
 from gpca.interpret._supplementary import correlate
 
 
+@guarded
 def loadings(model: Model) -> pd.DataFrame:
     """`model.loadings` with names, (d, k): each component times the deviation of its scores.
 
@@ -36,6 +37,7 @@ def loadings(model: Model) -> pd.DataFrame:
     return by_component(model.loadings, model.feature_names)
 
 
+@guarded
 def correlations(
     model: Model,
     X: Any = None,
@@ -89,6 +91,7 @@ def correlations(
     return by_component(*correlate(model, X, extra, sample_weight, feature_axis, device))
 
 
+@guarded
 def contributions(
     model: Model, X: Any = None, *, feature_axis: int | None = None, device: Device = None
 ) -> Any:
@@ -121,6 +124,7 @@ def contributions(
     return kept_map(model, _row_contributions, names).run(X, feature_axis, device)
 
 
+@guarded
 def cos2(
     model: Model, X: Any = None, *, feature_axis: int | None = None, device: Device = None
 ) -> Any:

@@ -18,7 +18,6 @@ from gpca._backends import (
     guarded,
     stacks,
 )
-from gpca._backends.tracing import untraced_function
 from gpca._decomposition import Request
 from gpca._decomposition.whole import Whole
 from gpca._inputs import Rows, name_column, with_small_integers
@@ -33,7 +32,6 @@ from gpca.many._results import blank, fill_piece, fill_the_rest
 _LONGEST_SIDE_ON_GPU = 512  # Beyond it, one matrix is work enough for a launch.
 
 
-@untraced_function
 @guarded
 def fit(
     X: Any,

@@ -8,6 +8,9 @@ With Zᵀ Z = Vᵀ diag(λ) V and dC = d(Zᵀ Z),
 
 over every other component i, those of variance 0 that a wide table leaves out included. A tied pair
 is left out of the sum. See Magnus, "On differentiating eigenvalues and eigenvectors" (1985).
+
+ZCA is a function f of the whole matrix, which has a derivative at a tie too: that pair's divided
+difference is f'(λ) (Daleckii and Krein). `_maps.py` adds the term, from what `_ties` gives it.
 """
 
 import math
@@ -46,10 +49,26 @@ def with_graph(result: Result, members: Members, request: Request, sample_weight
         known = where_fitted(result.explained_variance, 0.0), where_fitted(result.components, 0.0)
         variances, components = _Spectrum.apply(rows, *known)
         fields = components[:, :k], variances[:, :k], columns.mean, columns.scale, columns.diagonal
+        result = result._replace(ties=_ties(rows, known[0][:, :k], known[1][:, :k]))
         tracked = dict(zip(ARRAYS, fields, strict=True))
         if weights is not None:
             tracked["total_weight"] = whole.summary.total_weight[:, 0]
         return result._replace(**{name: where_fitted(tracked[name], math.nan) for name in tracked})
+
+
+def _is_apart(values: Array) -> Array:
+    first, second = values[:, :, None], values[:, None, :]
+    return (first - second).abs() > _TIE * (first + second)
+
+
+def _ties(rows: Array, values: Array, vectors: Array) -> Array | None:
+    """Zeros, (members, k, k), whose derivative is vᵢ dC vⱼᵀ for each tied pair, if there is any."""
+    is_other = ~torch.eye(values.shape[1], dtype=torch.bool, device=values.device)
+    if not (is_tied := ~_is_apart(values) & is_other & (values[:, :, None] > 0)).any():
+        return None
+    scores = rows @ vectors.mT
+    coupling = torch.where(is_tied, scores.mT @ scores, 0.0)
+    return coupling - coupling.detach()
 
 
 def _weights(members: Members, given: Any) -> Array | None:
@@ -73,9 +92,10 @@ class _Spectrum(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, of_values: Array, of_vectors: Array) -> tuple[Array, None, None]:
         rows, values, vectors = context.saved_tensors
+        of_values = torch.where(values > 0, of_values, 0.0)  # That of a root at 0 is infinite.
         scores, turns = rows @ vectors.mT, of_vectors @ vectors.mT
         gaps = values[:, :, None] - values[:, None, :]
-        is_apart = gaps.abs() > _TIE * (values[:, :, None] + values[:, None, :])
+        is_apart = _is_apart(values)
         inner = torch.where(is_apart, (turns - turns.mT) / torch.where(is_apart, gaps, 1.0), 0.0)
         of_scores = (inner + 2 * torch.diag_embed(of_values)) @ vectors
         if vectors.shape[1] < vectors.shape[2]:

@@ -7,7 +7,7 @@ from typing import Any
 from gpca import _direct
 from gpca._backends import HOST, Array, Engine, stacks
 from gpca._inputs import ArrayTable
-from gpca._projection.whitening import row_weights, score_weights
+from gpca._projection.whitening import reciprocals, row_weights, score_weights, sound_variances
 from gpca._result import Result
 from gpca.many._members import Members
 
@@ -16,14 +16,27 @@ Map = Callable[[Any, Array, Result], Array]
 
 def to_scores(xp: Any, X: Array, result: Result) -> Array:
     scores = _direct.project(xp, X, result.mean, score_weights(xp, result))
-    return scores @ result.components if result.whiten == "zca" else scores
+    return (
+        _across_ties(xp, scores, result, -1) @ result.components
+        if result.whiten == "zca"
+        else scores
+    )
 
 
 def to_rows(xp: Any, scores: Array, result: Result) -> Array:
     scores = xp.astype(scores, xp.float64, copy=False)
     if result.whiten == "zca":
-        scores = scores @ result.components.mT
+        scores = _across_ties(xp, scores @ result.components.mT, result, 1)
     return scores @ row_weights(xp, result) + result.mean[:, None, :]
+
+
+def _across_ties(xp: Any, scores: Array, result: Result, sign: int) -> Array:
+    """The same scores, with the derivative of f(λ) = λ^(sign · power / 2) between tied ones."""
+    if result.ties is None:
+        return scores
+    variances = sound_variances(xp, result)
+    inverses = reciprocals(xp, variances + result.whiten_ridge * variances[..., :1])
+    return scores + scores @ result.ties * (sign * result.whiten_power / 2 * inverses)[..., None, :]
 
 
 def has_graph(result: Result) -> bool:

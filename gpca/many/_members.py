@@ -32,8 +32,8 @@ _PIECE = 2**18
 # Numbers in a member that is read whole. On a CPU, the solvers fit a larger one sooner.
 _LARGEST_ON_CPU, _LARGEST_ON_GPU = MOST_NUMBERS, 2**24
 _COPIES = 4  # Of a piece in float64, that are held at once.
-# torch's batched `eigh` on CUDA has refused from about 2¹⁵ matrices, and CuPy's from 2²¹. Neither
-# limits their size, but a matrix of fewer than 32 rows gets the workspace of one that has 32.
+# A batched `eigh` on CUDA has refused from about 2¹⁵ matrices in torch, and 2²¹ in CuPy. In CuPy,
+# a matrix of fewer than 32 rows gets the workspace of one that has 32.
 _MOST_MEMBERS, _LEAST_ON_GPU = 2**14, 32 * 32
 
 

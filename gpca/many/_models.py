@@ -174,11 +174,13 @@ class Models(_storage.Saved):
         result = shared.whitened(self._result, kind, ridge, power, self._layout)
         return models_of(result, self._layout)
 
+    @guarded
     def save(self, file: _storage.File) -> None:
         """Write to a path or a binary file, for `gpca.many.load`."""
         results.write(file, self._on(HOST), self._layout)
 
     @classmethod
+    @guarded
     def from_bytes(cls, data: Any) -> "Models":
         """The reverse of `to_bytes`, with NumPy arrays. The bytes may be in a uint8 tensor."""
         stored = _storage.read(_storage.as_file(data), results.MODELS)

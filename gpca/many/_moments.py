@@ -70,7 +70,7 @@ class Moments(MomentsBase):
         members = Members(X, self._stream.per_axis, sample_weight)
         if len(members.given_shape) < 2:
             raise ValueError(f"X has shape {members.given_shape}. For one row, pass X[None].")
-        with self._lock:
+        with self._lock():
             self._stream.check_same_shape(members.shape, members.width, "The batch has")
             if members.n_rows and members.count:
                 self._stream = _with_batch(self._stream, members)

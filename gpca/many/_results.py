@@ -9,6 +9,7 @@ import numpy as np
 
 from gpca import _direct
 from gpca._backends import HOST, Engine
+from gpca._backends.room import check_room
 from gpca._decomposition import Request
 from gpca._decomposition.orthonormal import complete, fix_signs
 from gpca._decomposition.whole import Whole
@@ -32,6 +33,9 @@ def blank(
     `size` is the shape of its components.
     """
     xp, (count, k, d) = engine.xp, size
+    what, remedy = f"Keeping {k:,} components of {count:,} members", "Fit fewer members at a time"
+    needed = 8 * count * (k * d + k + 3 * d + 2 * len(NUMBERS))
+    check_room(what, needed, engine.free_memory, engine.device, remedy)
     n_samples, total_weight = (np.full(count, each) for each in counts)
     shapes = [(k, d), (k,), (d,), (d,), (d,), *[()] * len(NUMBERS)]
     arrays = (

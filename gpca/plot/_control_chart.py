@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
 from gpca import diagnostics
-from gpca._backends import HostArray
+from gpca._backends import HostArray, guarded
 from gpca._inputs import index_of
 from gpca._model import Model
 from gpca._projection.to_host import host_array
@@ -28,6 +28,7 @@ _WIDE = (8.5, 0)  # In inches: a series needs more width than a default figure h
 _DWARFS = 30  # A value this many times the limit would flatten the rest on a linear axis.
 
 
+@guarded
 def control_chart(
     model: Model,
     X: Any,

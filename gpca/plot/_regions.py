@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
-from gpca._backends import HostArray
+from gpca._backends import HostArray, guarded
 from gpca._model import Model
 from gpca._projection.to_host import host_array
 from gpca.plot._arguments import choose_pair
@@ -20,6 +20,7 @@ from gpca.plot._rows import annotate, drawable, read_scores, score_titles
 _GRID = 400  # Predictions along each side: about one for each pixel of a default figure.
 
 
+@guarded
 def decision_regions(
     model: Model,
     X: Any,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpca._backends import HostArray
+from gpca._backends import HostArray, guarded
 from gpca._model import Model
 from gpca._model.derived import score_divisors
 from gpca.plot import _arguments, _canvas
@@ -23,6 +23,7 @@ _MOST_NAMES = 100  # About as many as one figure can hold.
 _FEW_NAMES = 20  # If not all can be named, this many show the extremes and leave the rest in view.
 
 
+@guarded
 def scores(
     model: Model,
     X: Any,
@@ -89,6 +90,7 @@ def scores(
     return ax
 
 
+@guarded
 def biplot(
     model: Model,
     X: Any,

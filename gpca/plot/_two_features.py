@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from gpca._backends import guarded
 from gpca._model import Model
 from gpca.plot import _arguments, _canvas, _palette
 from gpca.plot._arrows import draw_arrows
@@ -15,6 +16,7 @@ from gpca.plot._points import draw_points
 from gpca.plot._rows import project
 
 
+@guarded
 def axes(
     model: Model,
     X: Any,

@@ -24,7 +24,7 @@ except ImportError as error:
     ) from error
 
 from gpca import _legacy
-from gpca._backends import Device, HostArray, sparse
+from gpca._backends import Device, HostArray, guarded, sparse
 from gpca._decomposition.count import Count, check_count, check_count_fits
 from gpca._fit import exact_components
 from gpca._fit import fit as _fit
@@ -166,12 +166,14 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     def _n_features_out(self) -> int:
         return self.n_components_
 
+    @guarded
     def transform(self, X: Any) -> Any:
         """The scores, (n, k): a NumPy array, or for a tensor or a CuPy array one of its kind."""
         model = self.model_
         scores = mapped(model.transform, as_features(X, self), model.n_components, self.device)
         return scores[:, : self.n_components_]
 
+    @guarded
     def inverse_transform(self, X: Any) -> Any:
         """The rows, (n, d), that have the scores `X` and lie in the span of the components."""
         model, X = self.model_, as_scores(X, self, self.n_components_)
@@ -185,6 +187,7 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         """The inverse of `get_covariance()`. If that is singular, it raises `LinAlgError`."""
         return self._density().precision()
 
+    @guarded
     def score_samples(self, X: Any) -> Any:
         """The log-density of each row, (n,), under the normal law of `get_covariance()`.
 
@@ -192,6 +195,7 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         """
         return self._density().logarithm(as_features(X, self), self.device)
 
+    @guarded
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples(X)`."""
         return mean_of(self.score_samples(X))
@@ -287,6 +291,7 @@ class PCA(_Base):
         """How many rows were fitted."""
         return self._fitted().model.n_samples
 
+    @guarded
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the rows of X, (n, d). `y` is ignored."""
         check_choice("svd_solver", self.svd_solver, _SVD_SOLVERS)
@@ -343,6 +348,7 @@ class IncrementalPCA(_Base):
         model = self._fitted().model
         return column_variances(model) * model.scale**2 * (1 - 1 / model.n_samples)
 
+    @guarded
     def fit(self, X: Any, y: Any = None) -> Self:
         """Forget any earlier rows, and fit those of X, (n, d). `y` is ignored."""
         X = self._afresh(X, least_rows=2)
@@ -354,6 +360,7 @@ class IncrementalPCA(_Base):
         with own_remedy(whole=X):
             return self._keep(self._extended(self._no_moments(d), X))
 
+    @guarded
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Add a batch of any size. A refused batch changes nothing. It is always checked."""
         earlier = getattr(self, "_result", None)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
-from gpca._backends import Device, engine_of, guarded, sparse
+from gpca._backends import Device, engine_of, sparse
 from gpca._inputs import (
     Rows,
     as_table,
@@ -65,7 +65,6 @@ def as_scores(X: Any, estimator: Any, n_components: int) -> Any:
     return X
 
 
-@guarded
 def mapped(
     function: Callable[..., Any], X: Any, width: int, device: Device, dtype: Any = None
 ) -> Any:

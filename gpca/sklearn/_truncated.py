@@ -141,11 +141,13 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self._result = _Svd(model=model, variances=variances, total_variance=total, dtype=dtype)
         return self
 
+    @guarded
     def transform(self, X: Any) -> Any:
         """`X @ components_.T`, (n, k), in the dtype that NumPy would give that product."""
         model = self.model_
         return self._product(as_features(X, self), model.components.T, model.transform)
 
+    @guarded
     def inverse_transform(self, X: Any) -> Any:
         """`X @ components_`, (n, d), in the dtype that NumPy would give that product."""
         model = self.model_

@@ -146,6 +146,32 @@ def test_a_failure_is_caught_as_on_any_backend_and_as_torchs_own(monkeypatch, th
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), theirs)
 
 
+@pytest.mark.parametrize("free", [2**28, 2**34])
+def test_a_point_cloud_asks_cusolver_for_a_bounded_workspace(monkeypatch, free):
+    engine = mock_cuda.take_over(monkeypatch, tf32=False)
+    monkeypatch.setattr(engine, "likely_free_memory", lambda: free)
+    X = np.random.default_rng(0).standard_normal((5000, 8, 3))
+    variances = gpca.many.fit(torch.tensor(X)).explained_variance
+    limit = min(free // 2, 2**30)
+    assert limit / 2 < max(engine.workspaces) <= limit
+    due = np.linalg.svd(X - X.mean(1, keepdims=True), compute_uv=False) ** 2 / 7
+    np.testing.assert_allclose(variances, due, rtol=1e-9)
+
+
+def test_a_batched_eigh_that_is_silently_wrong_is_caught(monkeypatch):
+    engine = mock_cuda.take_over(monkeypatch, tf32=False)
+    sound, X = engine.eigh_of_stack, np.random.default_rng(0).standard_normal((4, 20, 3))
+
+    def faulty(matrices):
+        values, vectors = sound(matrices)
+        values[-1] *= 1.001
+        return values, vectors
+
+    monkeypatch.setattr(engine, "eigh_of_stack", faulty)
+    due = np.linalg.svd(X - X.mean(1, keepdims=True), compute_uv=False) ** 2 / 19
+    np.testing.assert_allclose(gpca.many.fit(torch.tensor(X)).explained_variance, due, rtol=1e-9)
+
+
 @pytest.mark.parametrize("first", [torch.int64, torch.float32])
 def test_batches_are_never_widened_on_a_device_with_no_float64(monkeypatch, solver, first):
     def cast(engine, block, dtype):

@@ -1,6 +1,7 @@
 """`Moments` inside a training loop: in compiled hooks, and in checkpoints."""
 
 import io
+import os
 
 import numpy as np
 import pytest
@@ -58,3 +59,35 @@ def test_a_checkpoint_holds_moments_and_models_as_tensors():
 def test_the_bytes_may_be_in_any_library_s_array(backend):
     stored = np.frombuffer(gpca.Moments().update(X).to_bytes(), np.uint8)
     assert_summarises(gpca.Moments.from_bytes(backend.array(stored)), X)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork.")
+def test_a_child_that_is_forked_during_an_update_can_update_too(python):
+    code = """
+        import os, signal, threading, warnings, numpy, gpca
+        warnings.simplefilter("ignore", DeprecationWarning)  # Of a fork with threads.
+        moments, started, forked = gpca.Moments(), threading.Event(), threading.Event()
+
+        class Slow:
+            def __array__(self, *_, **__):
+                started.set()
+                forked.wait()
+                return numpy.eye(3)
+
+        threading.Thread(target=moments.update, args=[Slow()]).start()
+        started.wait()
+        if not (child := os.fork()):
+            signal.alarm(20)
+            os._exit(moments.update(numpy.eye(3)).n_samples)
+        forked.set()
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert python(code) == "3"
+
+
+def test_a_count_may_be_a_tensor_and_a_dtensor_is_refused_with_its_remedy():
+    assert gpca.fit(X, torch.tensor(2)).n_components == 2
+    with pytest.raises(TypeError, match="not valid"):
+        gpca.fit(X, torch.tensor([1, 2]))
+    with pytest.raises(TypeError, match=r"X\.full_tensor\(\)"):
+        gpca.fit(torch.tensor(X).as_subclass(type("DTensor", (torch.Tensor,), {})))

@@ -133,6 +133,35 @@ def test_turning_the_normals_in_place_leaves_the_models_as_they_were():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.parametrize("ridge", [0, 0.1])
+@pytest.mark.parametrize("method", ["transform", "inverse_transform"])
+def test_zca_has_its_true_gradient_where_variances_are_tied(method, ridge):
+    white = gpca.many.fit(X := tensor(2, 9, 3).detach(), whiten=True).transform(X)
+    rows = white * torch.tensor([1 + 20 * ridge, 1, 1])  # A ridge reads the first, which is alone.
+
+    def mapped(X):
+        models = gpca.many.fit(X, differentiable=True).whitened("zca", ridge=ridge)
+        return getattr(models, method)(X)
+
+    assert torch.autograd.gradcheck(mapped, rows.requires_grad_())
+
+
+def test_the_root_of_a_null_variance_passes_no_gradient():
+    flat = (tensor(2, 8, 3).detach() * torch.tensor([1, 1, 0])).requires_grad_()
+    gradients = []
+    for k in (3, 2):
+        variances = gpca.many.fit(flat, k, differentiable=True).explained_variance
+        gradients += torch.autograd.grad(variances.sqrt().sum(), flat)
+    torch.testing.assert_close(*gradients)
+
+
+def test_transform_runs_under_vmap():
+    X = tensor(5, 2, 6, 3).detach()
+    for fitted, rows in ((gpca.many.fit(X[0], 2), X), (gpca.fit(X[0, 0], 2), X[:, 0])):
+        due = torch.stack([fitted.transform(each) for each in rows])
+        torch.testing.assert_close(torch.vmap(fitted.transform)(rows), due)
+
+
 def test_a_compiled_layer_traces_nothing_of_the_fit():
     def whiten(X):
         models = gpca.many.fit(X, whiten="zca", differentiable=True)

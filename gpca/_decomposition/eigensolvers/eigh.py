@@ -10,10 +10,16 @@ from gpca._backends.traits import Traits
 from gpca._decomposition.count import Count
 from gpca._decomposition.eigensolvers import lanczos
 from gpca._decomposition.problem import Problem
-from gpca._decomposition.spectrum import EIGH_ROUNDING, UNEVEN, Spectrum, along
+from gpca._decomposition.spectrum import (
+    EIGH_ROUNDING,
+    SOUND_RESIDUAL,
+    UNEVEN,
+    Spectrum,
+    along,
+    residual_of,
+)
 
 _SLOWER_IF_FLAT = 2.5  # A search among nearly equal variances takes about this many times as long.
-_SOUND_RESIDUAL = 1e-11  # Of the largest eigenvalue. That of a sound `eigh` is under 1e-13.
 # Up to this size, a search gains less from BLAS's threads than the next pass loses to their spin.
 _LARGEST_HELD = 1000
 _NOISE_SPREAD = 16  # Eigenvalues below this many times a column's error are only that error.
@@ -40,11 +46,9 @@ def spectra(problem: Problem, matrix: Array, noise: HostArray) -> Iterator[Spect
 def _whole(engine: Engine, matrix: Array) -> Spectrum:
     """Every eigenpair, with the classical bound if one sum of them all has the right residual."""
     (values, vectors), size = engine.eigh(matrix), matrix.shape[0]
-    probe = engine.xp.ones_like(values) @ vectors
-    # With the shift, even a vector of the null space must have the right length and direction.
-    values, image = engine.fetch(values, vectors @ (matrix @ probe + values[:1] * probe))
-    largest, residual = abs(values[0]), np.max(abs(image - values - values[0]))
-    rounding = EIGH_ROUNDING * largest if residual <= _SOUND_RESIDUAL * largest else np.inf
+    values, residuals = engine.fetch(values, residual_of(engine.xp, matrix, values, vectors))
+    is_sound = abs(residuals).max() <= SOUND_RESIDUAL * abs(values[0])
+    rounding = EIGH_ROUNDING * abs(values[0]) if is_sound else np.inf
     return Spectrum(values, vectors, np.full(size, rounding))
 
 
