@@ -15,7 +15,7 @@ Shape: TypeAlias = tuple[int, ...]
 # The fields that a stack keeps on its device, in float64, and those that it keeps on the host.
 ARRAYS = "components", "explained_variance", "mean", "scale", "column_variances"
 NUMBERS = "total_weight", "whitening_rank", "error", "null_share"
-_ON_HOST = "n_samples", "solver", "passes"
+ON_HOST = "n_samples", "solver", "passes"
 LARGEST_ERROR = 1e30  # JSON and float32 hold it.
 
 
@@ -87,7 +87,7 @@ class Result(NamedTuple):
         with engine.scope():
             one = self.convert(lambda array: np.array(engine.to_host(array[index, ...])))
         numbers: dict[str, Any] = {name: getattr(one, name).item() for name in NUMBERS}
-        numbers |= {name: getattr(self, name).item(index) for name in _ON_HOST}
+        numbers |= {name: getattr(self, name).item(index) for name in ON_HOST}
         return one._replace(**numbers, ties=None).first(numbers["n_samples"])
 
 

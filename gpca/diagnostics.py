@@ -13,6 +13,7 @@ from gpca._inputs import is_dask, is_frame
 from gpca._inputs.arguments import check_flag
 from gpca._model import Model
 from gpca._model.derived import has_every_variance, inverse_deviations, total_weight
+from gpca._model.shared import ratios
 from gpca._projection.to_host import host_rows
 from gpca._row_statistics import (
     Residual,
@@ -23,6 +24,7 @@ from gpca._row_statistics import (
     standardised_scores,
 )
 from gpca._warnings import brief
+from gpca.many import Models, _maps
 
 __all__ = ["effective_rank", "spe", "spe_limit", "t2", "t2_limit"]
 
@@ -33,12 +35,13 @@ _MOST_LEVERAGE = 0.5  # Leaving a row out is judged to first order, which fails 
 
 @guarded
 def t2(
-    model: Model,
+    model: Model | Models,
     X: Any,
     *,
     by_feature: bool = False,
     feature_axis: int | None = None,
     device: Device = None,
+    groups: Any = None,
 ) -> Any:
     """Hotelling's T² of each row: the sum of its squared scores, each over its variance.
 
@@ -46,7 +49,7 @@ def t2(
     whitening makes no difference.
 
     Args:
-        model: A fitted model.
+        model: A fitted model, or `gpca.many.Models`, which take X as their `transform` does.
         X: Rows of any kind that `transform` takes. NaN spoils its own row alone, unless the model
             fills gaps.
         by_feature: Give each feature's part, so that a row of the result sums to its T². For a
@@ -55,6 +58,7 @@ def t2(
             back toward the centre.
         feature_axis: The axis that holds the features, above two dimensions.
         device: Where the arithmetic runs. It never changes the type that comes back.
+        groups: For `Models`, the member of each row.
 
     Returns:
         What `transform` would, less the axis of the scores: shape (n,) on the data's device, a
@@ -70,7 +74,10 @@ def t2(
         array([[3., 3.],
                [6., 0.]])
     """
-    check_model(model)
+    if isinstance(model, Models):
+        function = _maps.t2_parts if by_feature else _maps.t2
+        return _by_member(model, function, X, by_feature, feature_axis, device, groups)
+    _check_one(model, groups)
     if check_flag("by_feature", by_feature):
         return kept_map(model, _t2_by_feature, model.feature_names).run(X, feature_axis, device)
     return _each_row(model, _t2, "t2", X, feature_axis, device)
@@ -78,12 +85,13 @@ def t2(
 
 @guarded
 def spe(
-    model: Model,
+    model: Model | Models,
     X: Any,
     *,
     by_feature: bool = False,
     feature_axis: int | None = None,
     device: Device = None,
+    groups: Any = None,
 ) -> Any:
     """The squared prediction error, or Q, of each row: its squared distance from the components.
 
@@ -97,7 +105,10 @@ def spe(
         >>> spe(model, [[5.5, 5.5], [8.5, 2.5]]).round(3)
         array([ 0., 18.])
     """
-    check_model(model)
+    if isinstance(model, Models):
+        function = _maps.spe_parts if by_feature else _maps.spe
+        return _by_member(model, function, X, by_feature, feature_axis, device, groups)
+    _check_one(model, groups)
     if check_flag("by_feature", by_feature):
         return kept_map(model, _spe_by_feature, model.feature_names).run(X, feature_axis, device)
     return _each_row(model, _spe, "spe", X, feature_axis, device)
@@ -197,22 +208,65 @@ def spe_limit(
 
 
 @guarded
-def effective_rank(model: Model) -> float:
+def effective_rank(model: Model | Models) -> Any:
     """How many components the variance is spread over: exp(−Σ p ln p) of the variance ratios p.
 
     It is r for r equal variances, and 0 if there is no variance. It needs every variance, so a
-    model that leaves some out is refused.
+    model that leaves some out is refused. `Models` give an array like their `error`.
     """
+    if isinstance(model, Models):
+        return _effective_ranks(model)
     check_model(model)
-    ratios = model.explained_variance_ratio
-    if not has_every_variance(model) and ratios.sum() < 1 - 1e-12:
+    shares = model.explained_variance_ratio
+    if not has_every_variance(model) and shares.sum() < 1 - 1e-12:
         raise ValueError(
             f"The effective rank needs every variance, and this model is truncated to "
             f"{model.n_components} of {min(model.n_samples, model.n_features)}, which explain "
-            f"{ratios.sum():.2%}. Fit with n_components=None."
+            f"{shares.sum():.2%}. Fit with n_components=None."
         )
-    shares = ratios[ratios > 0] / ratios.sum()
+    shares = shares[shares > 0] / shares.sum()
     return float(np.exp(-shares @ np.log(shares))) if len(shares) else 0.0
+
+
+def _effective_ranks(models: Models) -> Array:
+    result, layout, xp = models._result, models._layout, models._layout.engine.xp
+    with layout.engine.scope():
+        shares = ratios(xp, result)
+        explained = xp.sum(shares, axis=-1)
+        is_cut = layout.engine.to_host((shares[:, -1] > 0) & (explained < 1 - 1e-12))
+        if np.any(is_cut & (models.n_components < np.minimum(result.n_samples, models.n_features))):
+            raise ValueError(
+                "The effective rank needs every variance, and these models are truncated to "
+                f"{models.n_components}. Fit with n_components=None."
+            )
+        shares = shares / xp.where(explained > 0, explained, 1.0)[:, None]
+        entropy = -xp.sum(shares * xp.log(xp.where(shares == 0, 1.0, shares)), axis=-1)
+        return models._like_public(xp.where(explained == 0, 0.0, xp.exp(entropy)))
+
+
+def _check_one(model: object, groups: Any) -> None:
+    check_model(model)
+    if groups is not None:
+        raise ValueError("groups is for Models, and this is one Model. Leave groups out.")
+
+
+def _by_member(
+    models: Models,
+    function: _maps.Map,
+    X: Any,
+    by_feature: bool,
+    feature_axis: int | None,
+    device: Device,
+    groups: Any,
+) -> Array:
+    if feature_axis not in (None, -1) or device is not None:
+        raise ValueError(
+            "Models have their features on the last axis, and work where X is. Leave out "
+            "feature_axis and device."
+        )
+    d = models.n_features
+    found = models._map(X, d, d if check_flag("by_feature", by_feature) else 1, function, groups)
+    return found if by_feature else found[..., 0]
 
 
 def _robust_limit(errors: HostArray, confidence: float) -> float:

@@ -33,6 +33,7 @@ class Stream:
 
     # For a stack
     per_axis: Shape | None = None
+    n_groups: int | None = None
     shape: Shape = ()
     is_single: bool = True  # Whether every batch had floats of 32 bits or fewer.
     home: Engine = HOST  # Where the last batch was, and so where a fit's arrays go.
@@ -80,7 +81,16 @@ class Stream:
         )
         if (theirs := other.running.summary) is None:
             has_axes = self.per_axis is not None or not self.running.is_empty
-            return total if has_axes else dataclasses.replace(total, per_axis=other.per_axis)
+            layout: Any = {
+                "per_axis": other.per_axis,
+                "n_groups": other.n_groups,
+                "shape": other.shape,
+            }
+            return (
+                total
+                if has_axes or other.per_axis is None
+                else dataclasses.replace(total, **layout)
+            )
         self.check_same_shape(other.shape, other.width, "The other Moments have")
         order = None
         if self.names and other.names and self.names != other.names:
@@ -94,6 +104,7 @@ class Stream:
             names=self.names or other.names,
             has_int64=self.has_int64 or other.has_int64,
             per_axis=first.per_axis,
+            n_groups=first.n_groups,
             shape=other.shape,
             is_single=self.is_single and other.is_single,
             home=first.home,

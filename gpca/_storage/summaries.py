@@ -30,6 +30,7 @@ def write(file: File, stream: Stream, kind: str) -> None:
     if kind == STACK:
         fields |= {"per_axis": stream.per_axis, "shape": summary and stream.shape}
         fields |= {"single": stream.is_single, "int64": stream.has_int64}
+        fields |= {"n_groups": stream.n_groups} if stream.n_groups else {}
     else:
         fields |= {"precision": "single" if running.single else "double"}
         fields |= {"extremes": running.extremes, "n_samples": running.n_samples}
@@ -62,6 +63,9 @@ def read(stored: Stored) -> Stream:
     """The stream, with no device."""
     if stored.header["kind"] == STACK:
         stream = Stream(per_axis=stored.integers("per_axis"))
+        if "n_groups" in stored.header:
+            stored.require((n_groups := stored.field("n_groups", int)) > 0, "its counts are wrong")
+            stream = dataclasses.replace(stream, n_groups=n_groups, shape=(n_groups,))
         if (shape := stored.integers("shape")) is None:
             return stream
         stream = dataclasses.replace(stream, shape=shape, is_single=stored.field("single", bool))

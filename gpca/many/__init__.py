@@ -7,6 +7,7 @@ its device. `Moments` summarises stacks that arrive in batches.
 # The arithmetic is that of `gpca/_direct.py`, on a piece of the stack at a time.
 #
 #     _members.py    the stack's layout, weights and pieces
+#     _groups.py     labelled rows, as a few stacks
 #     _fit.py        `fit`, and step 1 for rows and for `Moments`
 #     _results.py    collects the pieces, and gives the solvers any member that they leave
 #     _gradient.py   `differentiable=True`

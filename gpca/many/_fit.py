@@ -1,5 +1,6 @@
 """`gpca.many.fit`: fit the stack in pieces, and give the solvers each member that they leave."""
 
+import copy
 import functools
 import math
 from typing import Any
@@ -23,11 +24,12 @@ from gpca._decomposition.whole import Whole
 from gpca._inputs import Rows, name_column, with_small_integers
 from gpca._inputs.arguments import check_flag, check_scale, check_tol, check_whiten
 from gpca._model.advice import warn_of
-from gpca._result import Layout, Result, Shape, Whiten
+from gpca._result import Layout, Result, Shape, Whiten, name_member
+from gpca.many._groups import Groups
 from gpca.many._members import Members, check_per_axis, in_pieces
 from gpca.many._models import Models, check_shared_count, models_of
 from gpca.many._moments import Moments
-from gpca.many._results import blank, fill_piece, fill_the_rest
+from gpca.many._results import blank, check_room_for, fill_piece, fill_the_rest, joined
 
 _LONGEST_SIDE_ON_GPU = 512  # Beyond it, one matrix is work enough for a launch.
 
@@ -38,6 +40,7 @@ def fit(
     n_components: int | None = None,
     *,
     per_axis: int | tuple[int, ...] | None = None,
+    groups: Any = None,
     center: bool = True,
     scale: Any = None,
     whiten: Whiten = False,
@@ -57,10 +60,12 @@ def fit(
         per_axis: There is one PCA for each index along this axis or these axes, and every other
             axis holds rows. The default is all but the last two. So (100000, 30, 3) is 100,000
             fits, and (B, H, T, D) with `per_axis=1` is H fits of B · T rows.
+        groups: In place of `per_axis`, a label from 0 for each row, of shape `X.shape[:-1]`. There
+            is one PCA for each label up to the largest. Groups may differ in size by any factor.
         center: As in `gpca.fit`.
         scale: As in `gpca.fit`. Each member's spreads are its own.
         whiten: As in `gpca.fit`.
-        sample_weight: Frequencies, or a mask for members of unequal size. It broadcasts to
+        sample_weight: Frequencies, or a mask. It broadcasts to
             `X.shape[:-1]`. A row of weight 0 may hold anything.
         device: Where the arithmetic runs. The result's arrays are on the device of `X`.
         tol: The largest relative error allowed in a variance.
@@ -93,33 +98,65 @@ def fit(
     if check_flag("differentiable", differentiable):
         _check_tensor(X)
     if isinstance(X, Moments):
-        _check_not_too_late(X, request, axes, sample_weight)
+        _check_not_too_late(X, request, axes, sample_weight, groups)
         result, layout = _fit_moments(X, request, device)
-    else:
+    elif groups is None:
         members = Members(X, axes, sample_weight)
-        # A component turns toward every other, so its derivative needs them all.
-        result, layout = _fit_rows(members, request, device, all_components=differentiable)
-        if differentiable and members.count:
-            from gpca.many._gradient import with_graph
-
-            result = with_graph(result, members, request, sample_weight)
+        result, layout = _fit_stack(members, request, device, sample_weight, differentiable)
+    elif axes is None:
+        result, layout = _fit_groups(
+            Groups(X, groups, None, sample_weight), request, device, differentiable
+        )
+    else:
+        raise ValueError("groups and per_axis both say what the members are. Pass one of them.")
     result = result._replace(whiten=whiten)
     with HOST.scope():
         warn_of(result, request.tol, layout)
     return models_of(result, layout)
 
 
-def _fit_rows(
-    members: Members, request: Request, device: Device, *, all_components: bool
-) -> tuple[Result, Layout]:
-    n, d, table = members.n_rows, members.width, members.table
-    if not members.row_shape or not n:
+def _prepare(rows: Members, n: int, request: Request, device: Device) -> tuple[Engine, int]:
+    """The engine and the number of components, for members of up to n rows."""
+    if not rows.row_shape or not n:
         raise ValueError(
-            f"X has shape {members.given_shape}, which leaves its members no rows. The last axis "
+            f"X has shape {rows.given_shape}, which leaves its members no rows. The last axis "
             "holds the features, and those that per_axis doesn't name hold the rows."
         )
-    k = _count_for(request, n, d)
-    engine = for_fitting(choose_engine(device, members.home, members.count * n * d * min(n, d)))
+    k, work = _count_for(request, n, rows.width), math.prod(rows.given_shape) * min(n, rows.width)
+    return for_fitting(choose_engine(device, rows.home, work)), k
+
+
+def _fit_stack(
+    members: Members, request: Request, device: Device, weights: Any, differentiable: bool
+) -> tuple[Result, Layout]:
+    engine, k = _prepare(members, members.n_rows, request, device)
+    result = _fit_rows(members, request, engine, k, weights, differentiable)
+    return result, _layout(
+        members.home, members.shape, members.per_axis, members.table.is_narrow_float
+    )
+
+
+def _fit_groups(
+    groups: Groups, request: Request, device: Device, differentiable: bool
+) -> tuple[Result, Layout]:
+    rows = groups.all
+    engine, k = _prepare(rows, int(groups.sizes.max(initial=0)), request, device)
+    layout = _layout(rows.home, (groups.count,), (0,), rows.table.is_narrow_float)
+    with layout.engine.scope():
+        # In parts, joined and sorted.
+        check_room_for(layout.engine, 3 * groups.count, k, rows.width)
+        parts = [
+            _fit_rows(stack, request, engine, k, stack.weights, differentiable)
+            for stack in groups.stacks(least=k * rows.width)
+        ]
+        return joined(parts, layout.engine, groups), layout
+
+
+def _fit_rows(
+    members: Members, request: Request, engine: Engine, k: int, weights: Any, differentiable: bool
+) -> Result:
+    """The result, where the data is."""
+    n, d, table = members.n_rows, members.width, members.table
     xp, solver = stacks.namespace_of(engine), "gram" if n < d else "covariance"
 
     def take(piece: slice, _: list[slice]) -> None:
@@ -137,37 +174,32 @@ def _fit_rows(
         return one._replace(passes=rows.passes)
 
     with engine.scope():
-        k = min(n, d) if all_components else k
+        # A component turns toward every other, so its derivative needs them all.
+        size = members.count, max(k, min(n, d)) if differentiable else k, d
         result = blank(
-            engine,
-            request,
-            members.counts(),
-            (members.count, k, d),
-            solver=solver,
-            epsilon=table.epsilon,
+            engine, request, members.counts(), size, solver=solver, epsilon=table.epsilon
         )
         is_finite = xp.zeros(members.count, dtype=xp.bool, device=engine.place)
         if len(members.row_spans(engine)) == 1 and min(n, d) <= _longest_side(engine):
             members.spread(engine, take)
-            suspects = ~engine.to_host(is_finite)
+            suspects = ~engine.to_host(is_finite) & (result.n_samples > 0)
         else:  # The solvers will look at the others.
             suspects = ~result.is_fitted
         for member in np.flatnonzero(suspects):
             members.refuse_bad_value(int(member))
-        fill_the_rest(result, engine, request, members.shape, solve, members.refuse_bad_value)
-    result = result._replace(has_int64=members.has_rounded_integers)
-    return _at_home(
-        result, engine, members.home, members.shape, members.per_axis, table.is_narrow_float
-    )
+        fill_the_rest(result, engine, request, members.name, solve, members.refuse_bad_value)
+    result = _at_home(result._replace(has_int64=members.has_rounded_integers), engine, members.home)
+    if not (differentiable and members.count):
+        return result.first(k)
+    from gpca.many._gradient import with_graph
+
+    return with_graph(result, members, request, weights)
 
 
 def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Result, Layout]:
-    stream = moments._stream
-    summary, running, count = (
-        moments._with(stream)._filled(),
-        stream.running,
-        math.prod(stream.shape),
-    )
+    moments = copy.copy(moments)  # Another thread may update it meanwhile.
+    summary, stream = moments._filled(), moments._stream
+    running, count = stream.running, math.prod(stream.shape)
     d, epsilon = summary.origin.shape[-1], summary.epsilon
     k = _count_for(request, int(np.max(running.n_samples)) or d, d)
     device = stream.device if device is None else device
@@ -186,22 +218,29 @@ def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Re
         result = blank(engine, request, counts, (count, k, d), solver="covariance", epsilon=epsilon)
         if d <= _longest_side(engine):
             in_pieces(engine, count, d * d, take, engine)
-        fill_the_rest(result, engine, request, stream.shape, solve)
+        fill_the_rest(result, engine, request, functools.partial(name_member, stream.shape), solve)
     result = result._replace(has_int64=stream.has_int64, is_rereadable=False)
     per_axis = stream.per_axis or tuple(range(len(stream.shape)))
-    return _at_home(result, engine, stream.home, stream.shape, per_axis, stream.is_single)
+    layout = _layout(stream.home, stream.shape, per_axis, stream.is_single)
+    return _at_home(result, engine, stream.home), layout
 
 
-def _at_home(
-    result: Result, engine: Engine, home: Engine, shape: Shape, per_axis: Shape, is_single: bool
-) -> tuple[Result, Layout]:
-    """The result where the data is, or else on the host if there is no float64 there."""
-    where = home if home.can_fit() else HOST
-    with engine.scope(), where.scope():
-        result = result.convert(lambda array: where.adopt(array, engine))
+def _at_home(result: Result, engine: Engine, home: Engine) -> Result:
+    with engine.scope(), (keeper := _keeper(home)).scope():
+        result = result.convert(lambda array: keeper.adopt(array, engine))
+    return result._replace(ran_on=(engine.backend, engine.device))
+
+
+def _keeper(home: Engine) -> Engine:
+    """A result is kept where the data is, or else on the host if there is no float64 there."""
+    return home if home.can_fit() else HOST
+
+
+def _layout(home: Engine, shape: Shape, per_axis: Shape, is_single: bool) -> Layout:
     is_single |= not home.has_double()
-    layout = Layout(shape=shape, per_axis=per_axis, is_single=is_single, home=home, engine=where)
-    return result._replace(ran_on=(engine.backend, engine.device)), layout
+    return Layout(
+        shape=shape, per_axis=per_axis, is_single=is_single, home=home, engine=_keeper(home)
+    )
 
 
 def _longest_side(engine: Engine) -> int:
@@ -223,12 +262,13 @@ def _check_tensor(X: Any) -> None:
 
 
 def _check_not_too_late(
-    moments: Moments, request: Request, per_axis: Shape | None, sample_weight: Any
+    moments: Moments, request: Request, per_axis: Shape | None, sample_weight: Any, groups: Any
 ) -> None:
     if per_axis not in (None, moments._stream.per_axis):
         raise ValueError("per_axis comes too late for Moments. Pass it to gpca.many.Moments.")
-    if sample_weight is not None:
-        raise ValueError("sample_weight comes too late for Moments. Pass it to Moments.update.")
+    for name, given in {"sample_weight": sample_weight, "groups": groups}.items():
+        if given is not None:
+            raise ValueError(f"{name} comes too late for Moments. Pass it to Moments.update.")
     if request.needs_extremes:
         raise ValueError(
             "scale='minmax' needs each column's range, which Moments don't keep. Pass the rows "

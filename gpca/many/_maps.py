@@ -39,6 +39,30 @@ def _across_ties(xp: Any, scores: Array, result: Result, sign: int) -> Array:
     return scores + scores @ result.ties * (sign * result.whiten_power / 2 * inverses)[..., None, :]
 
 
+def t2_parts(xp: Any, X: Array, result: Result) -> Array:
+    """Each feature's part of Hotelling's T²."""
+    rows = stacks.subtract(xp, X, result.mean[:, None, :]) / result.scale[:, None, :]
+    inverses = reciprocals(xp, sound_variances(xp, result))[:, None, :]
+    return rows * (rows @ result.components.mT * inverses @ result.components)
+
+
+def t2(xp: Any, X: Array, result: Result) -> Array:
+    whitened = result._replace(whiten=True, whiten_ridge=0.0, whiten_power=1.0)
+    return xp.sum(to_scores(xp, X, whitened) ** 2, axis=-1, keepdims=True)
+
+
+def spe_parts(xp: Any, X: Array, result: Result) -> Array:
+    """The square of each feature's residual. It is formed, since |z|² - |scores|² would cancel."""
+    rows = stacks.subtract(xp, X, result.mean[:, None, :]) / result.scale[:, None, :]
+    is_kept = xp.astype(sound_variances(xp, result) != 0, xp.float64)[:, None, :]
+    has_room = xp.astype(xp.sum(is_kept, axis=-1, keepdims=True) < X.shape[-1], xp.float64)
+    return (rows - rows @ result.components.mT * is_kept @ result.components) ** 2 * has_room
+
+
+def spe(xp: Any, X: Array, result: Result) -> Array:
+    return xp.sum(spe_parts(xp, X, result), axis=-1, keepdims=True)
+
+
 def has_graph(result: Result) -> bool:
     return bool(getattr(result.components, "requires_grad", False))
 
@@ -56,7 +80,7 @@ def in_one_piece(function: Map, members: Members, fits: Result) -> Array:
         is_sound = is_fitted & xp.all(xp.isfinite(X), axis=-1, keepdims=True)
         result = function(xp, xp.where(is_sound, X, 0), fits)
         result = xp.where(is_sound, result, math.nan)
-    return members.restored(xp.astype(result, _dtype_for(members, home)))
+    return members.restored(xp.astype(result, dtype_for(members, home)))
 
 
 def in_pieces(function: Map, members: Members, fits: Result, engine: Engine, width: int) -> Array:
@@ -64,8 +88,8 @@ def in_pieces(function: Map, members: Members, fits: Result, engine: Engine, wid
     home, xp = members.home, stacks.namespace_of(engine)
     target = home if home.can_fit() else HOST  # JAX can't be written to, and gets a copy.
     with target.scope():
-        result = target.empty(*members.given_shape[:-1], width, dtype=_dtype_for(members, target))
-    out, dtype = ArrayTable(members.arranged(result), -1), _dtype_for(members, engine)
+        result = target.empty(*members.given_shape[:-1], width, dtype=dtype_for(members, target))
+    out, dtype = ArrayTable(members.arranged(result), -1), dtype_for(members, engine)
 
     def fill(piece: slice, row_spans: list[slice]) -> None:
         part = fits.convert(lambda field: field[piece, ...])
@@ -81,6 +105,6 @@ def in_pieces(function: Map, members: Members, fits: Result, engine: Engine, wid
         return home.adopt(result, target)
 
 
-def _dtype_for(members: Members, engine: Engine) -> Any:
+def dtype_for(members: Members, engine: Engine) -> Any:
     is_single = members.table.is_narrow_float or not members.home.has_double()
     return engine.xp.float32 if is_single else engine.xp.float64

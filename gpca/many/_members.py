@@ -89,6 +89,18 @@ class Members:
                 array = home.xp.permute_dims(array, self.order)
             return array if self.row_shape else array[..., None, :]
 
+    def broadcast_to(self, shape: Shape) -> "Members":
+        """The same rows for each member, along those of the members' axes that have length 1."""
+        with self.home.scope():
+            whole = self.table.read(slice(0, self.table.n_rows)) if self.n_rows else self._array
+            whole = self.home.xp.reshape(whole, (*self.shape, *self.row_shape, self.width))
+            moved = self.home.xp.broadcast_to(whole, (*shape, *self.row_shape, self.width))
+            return Members(self.home.xp.permute_dims(moved, self._reverse), self.per_axis)
+
+    @property
+    def _reverse(self) -> Shape:
+        return tuple(np.argsort(self.order).tolist())
+
     @property
     def has_rounded_integers(self) -> bool:
         """Whether large integers are rounded as they are read. Those of a plain array aren't."""
@@ -152,7 +164,7 @@ class Members:
     def restored(self, result: Array) -> Array:
         """The reverse of `whole`, for any number of features."""
         xp, shape = self.home.xp, (*self.shape, *self.row_shape, result.shape[-1])
-        return xp.permute_dims(xp.reshape(result, shape), tuple(np.argsort(self.order).tolist()))
+        return xp.permute_dims(xp.reshape(result, shape), self._reverse)
 
     def flat(self, members: slice, rows: slice | None = None) -> slice:
         """Where these rows are in `table`."""
@@ -168,6 +180,12 @@ class Members:
 
     # Bad input
 
+    def index_of(self, member: int, row: int, column: int) -> tuple[int, ...]:
+        """Where a value is in X."""
+        place = np.unravel_index(member * self.n_rows + row, self.shape + self.row_shape)
+        moved = [*map(int, place), int(column)]
+        return tuple(moved[axis] for axis in self._reverse)
+
     def refuse_bad_value(self, member: int) -> None:
         """Raise if a row of this member that takes part holds NaN or infinity."""
         one = slice(member, member + 1)
@@ -176,9 +194,7 @@ class Members:
             is_bad = ~np.isfinite(values) & (True if weights is None else weights.T > 0)
             if is_bad.any():
                 row, column = np.argwhere(is_bad)[0]
-                place = member * self.n_rows + rows.start + row
-                moved = (*np.unravel_index(place, self.shape + self.row_shape), column)
-                index = tuple(int(moved[axis]) for axis in np.argsort(self.order))
+                index = self.index_of(member, rows.start + row, column)
                 is_nan = bool(np.isnan(values[row, column]))
                 where = f", in {self.name(member)}" if self.shape else ""
                 raise BadValue(
@@ -239,6 +255,11 @@ def _as_stack(X: Any) -> Array:
             f"X is a {type(X).__name__}, and gpca.many takes a dense array. Convert it to one, or "
             "pass it to gpca.fit for a single PCA."
         )
+    if getattr(X, "is_nested", False) is True:
+        raise TypeError(
+            "X is a nested (jagged) tensor. Pass torch.cat(X.unbind()), and the number of each "
+            "row's member as groups."
+        )
     if isinstance(X, list | tuple):
         _check_alike(X)
     array = as_array(X)
@@ -248,8 +269,8 @@ def _as_stack(X: Any) -> Array:
 def _check_alike(members: Sequence[Any]) -> None:
     if len({getattr(member, "shape", None) for member in members}) > 1:
         raise ValueError(
-            "The members of X differ in shape. Pad them to the same number of rows, and pass a "
-            "mask of the real rows as sample_weight."
+            "The members of X differ in shape. Join their rows, and pass the number of each "
+            "row's member as groups."
         )
     if len({tuple(map(str, getattr(member, "columns", ()))) for member in members}) > 1:
         raise ValueError(

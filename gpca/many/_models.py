@@ -1,5 +1,6 @@
 """`Models`: the fits of a stack's members, and their public methods."""
 
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -7,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gpca import _storage
-from gpca._backends import HOST, Array, Engine, for_fitting, guarded
+from gpca._backends import HOST, Array, Engine, engine_of, for_fitting, guarded
 from gpca._backends.tracing import untraced
 from gpca._decomposition.count import check_count
 from gpca._model import Model, model_of, shared
@@ -15,6 +16,7 @@ from gpca._result import Layout, Result, Shape, Whiten, name_member
 from gpca._storage import results
 from gpca._warnings import brief
 from gpca.many import _maps
+from gpca.many._groups import Groups, take
 from gpca.many._members import Members
 
 
@@ -133,26 +135,28 @@ class Models(_storage.Saved):
 
     @untraced
     @guarded
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, *, groups: Any = None) -> Any:
         """Each member's scores, by its own model, whitened if the models are.
 
         Args:
             X: An array with the layout that was fitted, and any number of rows. A tensor's
-                gradient is kept. NaN spoils its own row alone.
+                gradient is kept. NaN spoils its own row alone. A members' axis of length 1 is
+                broadcast, so `X[None]` gives the scores of every row by every member.
+            groups: A member for each row, counted from 0 in C order, of shape `X.shape[:-1]`.
 
         Returns:
             An array of the same library, device and layout. Floats of 32 bits or fewer give
             float32. The arithmetic is in float64.
         """
         width = self.n_features if self._result.whiten == "zca" else self.n_components
-        return self._map(X, self.n_features, width, _maps.to_scores)
+        return self._map(X, self.n_features, width, _maps.to_scores, groups)
 
     @untraced
     @guarded
-    def inverse_transform(self, scores: Any) -> Any:
+    def inverse_transform(self, scores: Any, *, groups: Any = None) -> Any:
         """The rows that have these scores and lie in the span of their member's components."""
         width = self.n_features if self._result.whiten == "zca" else self.n_components
-        return self._map(scores, width, self.n_features, _maps.to_rows)
+        return self._map(scores, width, self.n_features, _maps.to_rows, groups)
 
     @untraced
     def truncate(self, n_components: int | None) -> "Models":
@@ -200,19 +204,23 @@ class Models(_storage.Saved):
             return self._kept[name]
         with layout.engine.scope(), home.scope():
             if name == "n_samples":
-                array = home.from_host(result.n_samples.copy())
+                array = home.xp.reshape(home.from_host(result.n_samples.copy()), layout.shape)
+            elif name in _DERIVED:
+                array = self._like_public(_DERIVED[name](layout.engine.xp, result))
             else:
-                xp = layout.engine.xp
-                array = _DERIVED[name](xp, result) if name in _DERIVED else getattr(result, name)
-                # Only NumPy's arrays can be locked, so those of other libraries are copies.
-                dtype = xp.float32 if layout.is_single else xp.float64
-                array = home.adopt(xp.astype(array, dtype, copy=home is not HOST), layout.engine)
-            array = home.xp.reshape(array, (*layout.shape, *array.shape[1:]))
+                array = self._like_public(getattr(result, name))
         if isinstance(array, np.ndarray):
             array.flags.writeable = False
         if not _maps.has_graph(result):  # Or else it could be kept from a block with no gradients.
             self._kept[name] = array
         return array
+
+    def _like_public(self, array: Array) -> Array:
+        """An array with a row for each member, in the library, dtype and shape that users get."""
+        layout, home, xp = self._layout, self._layout.home, self._layout.engine.xp
+        # Only NumPy's arrays can be locked, so those of other libraries are copies.
+        array = xp.astype(array, xp.float32 if layout.is_single else xp.float64, copy=home != HOST)
+        return home.xp.reshape(home.adopt(array, layout.engine), (*layout.shape, *array.shape[1:]))
 
     @guarded
     def _on(self, engine: Engine) -> Result:
@@ -224,23 +232,66 @@ class Models(_storage.Saved):
                 self._kept[engine] = result.convert(lambda array: engine.adopt(array, source))
         return Result(*self._kept[engine])
 
-    def _map(self, X: Any, width: int, result_width: int, function: _maps.Map) -> Array:
-        layout, members = self._layout, Members(X, self._layout.per_axis)
-        if (members.shape, members.width) != (layout.shape, width):
+    def _map(
+        self, X: Any, width: int, result_width: int, function: _maps.Map, groups: Any = None
+    ) -> Array:
+        """Run a function of each member's rows, which have `width` columns."""
+        if self._needs_cpu(X):
+            return self._map(X.cpu(), width, result_width, function, groups).to(X.device)
+        layout = self._layout
+        if groups is None:
+            members = Members(X, layout.per_axis)
+            self._check_layout(members, members.shape, width)
+            if members.shape != layout.shape:
+                members = members.broadcast_to(layout.shape)
+            return self._apply(function, members, result_width)
+        labelled = Groups(X, groups, math.prod(layout.shape))
+        self._check_layout(rows := labelled.all, layout.shape, width)
+        home, parts, places = rows.home, [], []
+        with home.scope():
+            for stack in labelled.stacks(self.n_components * self.n_features, skip_empty=True):
+                found = self._apply(function, stack, result_width, stack.labels)
+                found = home.xp.reshape(found, (-1, result_width))
+                parts.append(take(home, found, np.flatnonzero(stack.is_real)))
+                places.append(stack.rows[stack.is_real])
+            shape = (*rows.given_shape[:-1], result_width)
+            if not parts:
+                return home.empty(*shape, dtype=_maps.dtype_for(rows, home))
+            found = take(home, home.xp.concat(parts), np.argsort(np.concat(places)))
+            return home.xp.reshape(found, shape)
+
+    def _needs_cpu(self, X: Any) -> bool:
+        """Whether X needs a graph on a device with no float64, as Apple's GPU is."""
+        home = engine_of(X)
+        return home.name == "torch" and not home.has_double() and self._has_graph(home, X)
+
+    def _has_graph(self, home: Engine, X: Any) -> bool:
+        return home.name == "torch" and any(map(home.needs_whole, (X, self._result.components)))
+
+    def _apply(
+        self, function: _maps.Map, members: Members, width: int, labels: Any = None
+    ) -> Array:
+        has_graph = self._has_graph(members.home, members.table.array)
+        engine = members.home if has_graph else for_fitting(members.home)
+        fits = self._on(engine)
+        with engine.scope():
+            if labels is not None:
+                fits = fits.convert(lambda array: take(engine, array, labels))
+                fits = fits._replace(passes=fits.passes[labels])
+            if has_graph:
+                return _maps.in_one_piece(function, members, fits)
+        return _maps.in_pieces(function, members, fits, engine, width)
+
+    def _check_layout(self, members: Members, shape: Shape, width: int) -> None:
+        layout = self._layout
+        fits = all(size in (1, own) for size, own in zip(shape, layout.shape, strict=False))
+        if not fits or (len(shape), members.width) != (len(layout.shape), width):
             raise ValueError(
                 f"X has shape {members.given_shape}, which with per_axis={layout.per_axis} is "
-                f"members of shape {members.shape} with {members.width} columns. These Models take "
-                f"{layout.shape} with {width}. Pass the layout that was fitted."
+                f"members of shape {shape} with {members.width} columns. These Models take "
+                f"{layout.shape} with {width}. Pass the layout that was fitted. For plain rows, "
+                "pass groups, or give X an axis of length 1 to project them by every member."
             )
-        home = members.home
-        has_graph = any(map(home.needs_whole, (members.table.array, self._result.components)))
-        if has_graph and home.name == "torch":
-            if not home.has_double():  # As on Apple's GPU.
-                return self._map(X.cpu(), width, result_width, function).to(home.place)
-            with home.scope():
-                return _maps.in_one_piece(function, members, self._on(home))
-        engine = for_fitting(home)
-        return _maps.in_pieces(function, members, self._on(engine), engine, result_width)
 
 
 def models_of(result: Result, layout: Layout) -> Models:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import numbers
 import operator
 from typing import Any, Self
 
@@ -28,8 +29,10 @@ from gpca._covariance.shift import some_rows, typical_squares
 from gpca._covariance.stream import Stream
 from gpca._covariance.summary import Summary, joined
 from gpca._moments import MomentsBase
+from gpca._result import Shape
 from gpca._storage import summaries
 from gpca._warnings import located
+from gpca.many._groups import Groups
 from gpca.many._members import Members, check_per_axis
 
 
@@ -42,6 +45,7 @@ class Moments(MomentsBase):
     Args:
         per_axis: The axes of each batch that tell the members apart, as in `fit`.
         device: Where the sums are kept. `None` is where the batches are.
+        n_groups: In place of `per_axis`, the number of members, for batches with `groups`.
 
     Examples:
         >>> import gpca
@@ -56,24 +60,44 @@ class Moments(MomentsBase):
     _KIND = summaries.STACK
 
     def __init__(
-        self, per_axis: int | tuple[int, ...] | None = None, device: Device = None
+        self,
+        per_axis: int | tuple[int, ...] | None = None,
+        device: Device = None,
+        *,
+        n_groups: int | None = None,
     ) -> None:
-        super().__init__(Stream(per_axis=check_per_axis(per_axis), device=usable_device(device)))
+        stream = Stream(per_axis=check_per_axis(per_axis), device=usable_device(device))
+        if n_groups is not None:
+            is_count = isinstance(n_groups, numbers.Integral) and not isinstance(n_groups, bool)
+            if not is_count or n_groups < 1 or per_axis is not None:
+                raise ValueError("n_groups must be a count above 0, and per_axis must be left out.")
+            count = int(n_groups)
+            stream = dataclasses.replace(stream, per_axis=(0,), n_groups=count, shape=(count,))
+        super().__init__(stream)
 
     @untraced
     @guarded
-    def update(self, X: Any, sample_weight: Any = None) -> Self:
+    def update(self, X: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Add a batch with any number of rows, and return `self`. A refused one changes nothing.
 
         The arguments mean what they do in `fit`. `torch.compile` does not trace this method.
         """
-        members = Members(X, self._stream.per_axis, sample_weight)
+        if (groups is None) != ((n_groups := self._stream.n_groups) is None):
+            raise ValueError(
+                "groups goes with n_groups. Make the Moments with n_groups=..., and pass groups to "
+                "every update, or do neither."
+            )
+        labelled = (
+            None if groups is None else Groups(X, groups, n_groups, sample_weight, is_counted=True)
+        )
+        members = labelled.all if labelled else Members(X, self._stream.per_axis, sample_weight)
         if len(members.given_shape) < 2:
             raise ValueError(f"X has shape {members.given_shape}. For one row, pass X[None].")
+        shape = (labelled.count,) if labelled else members.shape
         with self._lock():
-            self._stream.check_same_shape(members.shape, members.width, "The batch has")
+            self._stream.check_same_shape(shape, members.width, "The batch has")
             if members.n_rows and members.count:
-                self._stream = _with_batch(self._stream, members)
+                self._stream = _with_batch(self._stream, members, shape, labelled)
         return self
 
     @property
@@ -88,24 +112,27 @@ class Moments(MomentsBase):
         return f"Moments(shape={stream.shape}, n_features={stream.width})"
 
 
-def _with_batch(stream: Stream, members: Members) -> Stream:
+def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups | None) -> Stream:
     engine, d = for_fitting(choose_engine(stream.device, members.home)), members.width
+    count = math.prod(shape)
     if (earlier := stream.running.engine) and earlier.on_gpu:  # The sums stay there.
         engine = earlier
     with engine.scope():
         if stream.running.is_empty:
-            what = f"The covariances of {members.count:,} members with {d:,} columns"
+            what = f"The covariances of {count:,} members with {d:,} columns"
             remedy = "Pass the rows themselves to gpca.many.fit, or take fewer members at a time"
             # The old sums, and the new ones in pieces and joined.
-            check_room(what, 24 * members.count * d * d, engine.free_memory, engine.device, remedy)
+            check_room(what, 24 * count * d * d, engine.free_memory, engine.device, remedy)
         update = functools.partial(_update, members, engine)
-        running = stream.running.with_update(update, engine, members.counts())
+        if groups:
+            update = functools.partial(_update_groups, groups, engine)
+        running = stream.running.with_update(update, engine, (groups or members).counts())
     return dataclasses.replace(
         stream,
         running=running,
         width=d,
         has_int64=stream.has_int64 or members.has_rounded_integers,
-        shape=members.shape,
+        shape=shape,
         is_single=stream.is_single and members.table.is_narrow_float,
         home=members.home,
     )
@@ -127,6 +154,16 @@ def _update(members: Members, engine: Engine, merge: Merge, with_factor: bool) -
         with located(f"In {members.name(member)}"):
             check_finite(largest)
     return total
+
+
+def _update_groups(groups: Groups, engine: Engine, merge: Merge, with_factor: bool) -> Summary:
+    each = groups.stacks(least=groups.all.width**2)
+    parts = [_update(stack, engine, lambda part, _: part, with_factor) for stack in each]
+    arrays = {
+        name: groups.in_order(engine, [getattr(part, name) for part in parts])
+        for name in parts[0].arrays()
+    }
+    return merge(dataclasses.replace(parts[0], **arrays), None)
 
 
 def _summarise(

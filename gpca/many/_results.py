@@ -15,8 +15,9 @@ from gpca._decomposition.orthonormal import complete, fix_signs
 from gpca._decomposition.whole import Whole
 from gpca._inputs.table import DOUBLE_EPSILON
 from gpca._inputs.weights import LEAST_WEIGHT
-from gpca._result import ARRAYS, NUMBERS, Result, Shape, name_member
+from gpca._result import ARRAYS, NUMBERS, ON_HOST, Result
 from gpca._warnings import BadValue, located
+from gpca.many._groups import Groups
 
 
 def blank(
@@ -33,9 +34,7 @@ def blank(
     `size` is the shape of its components.
     """
     xp, (count, k, d) = engine.xp, size
-    what, remedy = f"Keeping {k:,} components of {count:,} members", "Fit fewer members at a time"
-    needed = 8 * count * (k * d + k + 3 * d + 2 * len(NUMBERS))
-    check_room(what, needed, engine.free_memory, engine.device, remedy)
+    check_room_for(engine, *size)
     n_samples, total_weight = (np.full(count, each) for each in counts)
     shapes = [(k, d), (k,), (d,), (d,), (d,), *[()] * len(NUMBERS)]
     arrays = (
@@ -52,6 +51,12 @@ def blank(
     )
 
 
+def check_room_for(engine: Engine, count: int, k: int, d: int) -> None:
+    what, remedy = f"Keeping {k:,} components of {count:,} members", "Fit fewer members at a time"
+    needed = 8 * count * (k * d + k + 3 * d + 2 * len(NUMBERS))
+    check_room(what, needed, engine.free_memory, engine.device, remedy)
+
+
 def fill_piece(result: Result, piece: slice, whole: Whole, request: Request) -> None:
     """Threads may fill different pieces at once."""
     request = dataclasses.replace(request, n_components=result.components.shape[1])
@@ -66,7 +71,7 @@ def fill_the_rest(
     result: Result,
     engine: Engine,
     request: Request,
-    shape: Shape,
+    name: Callable[[int], str],
     solve: Callable[[int, Request], Result],
     refuse_bad_value: Callable[[int], None] = lambda member: None,
 ) -> None:
@@ -76,15 +81,30 @@ def fill_the_rest(
     for member in map(int, np.flatnonzero(result.is_fitted & ~is_settled)):
         count = min(k, int(result.n_samples[member]))
         try:
-            with located(f"In {name_member(shape, member)}"):
+            with located(f"In {name(member)}"):
                 one = _padded(solve(member, dataclasses.replace(request, n_components=count)), k)
         except BadValue:  # Its index and its remedy are those of `gpca.fit`.
             refuse_bad_value(member)
             raise
         result.solver[member], result.passes[member] = one.solver, one.passes
-        for name in ARRAYS + NUMBERS:
-            part = np.asarray(getattr(one, name), np.float64)
-            getattr(result, name)[member, ...] = engine.from_host(part)
+        for field in ARRAYS + NUMBERS:
+            part = np.asarray(getattr(one, field), np.float64)
+            getattr(result, field)[member, ...] = engine.from_host(part)
+
+
+def joined(parts: list[Result], engine: Engine, groups: Groups) -> Result:
+    """One result for all the groups, from those of their stacks."""
+    fields = {
+        name: groups.in_order(
+            HOST if name in ON_HOST else engine, [getattr(p, name) for p in parts]
+        )
+        for name in ARRAYS + NUMBERS + ON_HOST
+    }
+    if any(part.ties is not None for part in parts):
+        k = parts[0].components.shape[1]
+        ties = [engine.zeros(len(p.passes), k, k) if p.ties is None else p.ties for p in parts]
+        fields["ties"] = groups.in_order(engine, ties)
+    return parts[0]._replace(**fields)
 
 
 def _padded(result: Result, k: int) -> Result:

@@ -1,5 +1,6 @@
 """A pytest plugin that gives scikit-learn's own tests gpca's `PCA` in place of theirs."""
 
+import scipy
 import sklearn.decomposition
 
 import gpca.sklearn
@@ -22,3 +23,5 @@ DIFFERENCES = {
 def pytest_collection_modifyitems(items):
     assert all(item.module.PCA is gpca.sklearn.PCA for item in items)
     items[:] = [item for item in items if item.originalname not in DIFFERENCES]
+    if scipy.__version__.startswith("1.13."):  # With it, their own class fails these too.
+        items[:] = [item for item in items if "array_api" not in item.name]

@@ -148,7 +148,7 @@ def test_a_value_that_is_not_finite_is_named_by_its_index(backend, value, is_lar
         (TALL, {"differentiable": True}, "torch tensor"),
         (TALL * [1, 1, 1, 1e200], {}, "In member 0: X is too large"),
         (np.ma.masked_equal(TALL, TALL[1, 2, 3]), {}, r"index \(1, 2, 3\)"),
-        ([TALL[0], TALL[1, :5]], {}, "Pad them"),
+        ([TALL[0], TALL[1, :5]], {}, "as groups"),
         (iter(TALL), {}, r"Moments\.update"),
         (TALL[0, 0], {}, "no rows"),
         (TALL[:, :, :0], {}, "no features"),

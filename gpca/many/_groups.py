@@ -1,0 +1,134 @@
+"""Rows with a label each, as a few stacks: groups of about the same size are gathered together.
+
+So no group is padded by more than a quarter, however much the sizes differ.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpca._backends import HOST, Array, Engine, engine_of
+from gpca._backends.room import check_room
+from gpca._inputs import aligned_shape
+from gpca.many._members import Members
+
+_PADDING = 1.25  # With less, there would be more stacks, each of which takes some hundred steps.
+_GATHERED = 2**22  # Numbers in a stack, unless one group has more.
+_TO_NUMBER = "For other labels, pass numpy.unique(labels, return_inverse=True)[1]."
+
+
+class Gathered(Members):
+    """Some groups as a stack. `rows` has each row's place among all, and `is_real` its mask."""
+
+    def __init__(
+        self, groups: "Groups", labels: NDArray[Any], rows: NDArray[Any], is_real: NDArray[Any]
+    ) -> None:
+        self.labels, self.rows, self.is_real, home = labels, rows, is_real, groups.all.home
+        with home.scope():
+            X = home.xp.reshape(take(home, groups.values, rows.ravel()), (*rows.shape, -1))
+        # Weights of 1 are given as floats, so that every stack has a count for each member.
+        weights, is_kept = groups.weights, is_real * 1.0 if groups.is_counted else is_real
+        self.weights = is_kept
+        if weights is not None:
+            source = engine_of(weights)
+            self.weights = take(source, weights, rows.ravel()).reshape(
+                rows.shape
+            ) * source.from_host(is_kept)
+        super().__init__(X, (0,), self.weights)
+        self._all, self._sound_rows = groups.all, groups.all._sound_rows
+
+    def name(self, member: int) -> str:
+        return f"member {self.labels[member]}"
+
+    def index_of(self, member: int, row: int, column: int) -> tuple[int, ...]:
+        return self._all.index_of(0, int(self.rows[member, row]), column)
+
+
+class Groups:
+    """The rows of X, whose last axis holds the features, by their labels from 0 to `count` - 1.
+
+    Args:
+        is_counted: Whether each stack must have weights even if it has no padding.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        groups: Any,
+        count: int | None = None,
+        sample_weight: Any = None,
+        *,
+        is_counted: bool = False,
+    ) -> None:
+        self.all, self.is_counted = Members(X, (), sample_weight), is_counted
+        shape, n_rows = self.all.given_shape, self.all.n_rows
+        self.labels = _checked(groups, shape[:-1], count)
+        self.count = int(self.labels.max(initial=-1)) + 1 if count is None else count
+        what = f"A label of {self.count - 1:,} makes {self.count:,} groups, which"
+        check_room(what, 64 * self.count * shape[-1], HOST.free_memory, "the host", _TO_NUMBER[:-1])
+        self.sizes = np.bincount(self.labels, minlength=self.count)
+        with self.all.home.scope():
+            self.values = self.all.table.read(slice(0, n_rows)) if n_rows else None
+        self.weights = self.all.read_weights(HOST, slice(0, 1)) if n_rows else None
+        if getattr(sample_weight, "requires_grad", False):
+            aligned = sample_weight.reshape(aligned_shape(tuple(sample_weight.shape), shape[:-1]))
+            self.weights = aligned.expand(shape[:-1])
+        self.weights = None if self.weights is None else self.weights.reshape(-1)
+        self.by_size = np.argsort(-self.sizes, kind="stable")  # The order of the stacks' members.
+
+    def counts(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each group's number of rows that take part, and their total weight."""
+        if self.weights is None:
+            return self.sizes, self.sizes * 1.0
+        weights = engine_of(self.weights).to_host(self.weights)
+        n_samples = np.bincount(self.labels[weights > 0], minlength=self.count)
+        return n_samples, np.bincount(self.labels, weights, self.count)
+
+    def stacks(self, least: int = 0, *, skip_empty: bool = False) -> Iterator[Gathered]:
+        """Every group, the largest first. Each counts as `least` numbers or more."""
+        order, firsts = np.argsort(self.labels, kind="stable"), np.cumsum(self.sizes) - self.sizes
+        sizes, start = self.sizes[self.by_size], 0
+        while start < self.count and (sizes[start] or not skip_empty):
+            length = max(1, int(sizes[start]))
+            alike = np.searchsorted(-sizes, -math.ceil(sizes[start] / _PADDING), "right")
+            stop = min(alike, start + max(1, _GATHERED // max(length * self.all.width, least)))
+            labels, places = self.by_size[start:stop], np.arange(length)
+            is_real = places < sizes[start:stop, None]
+            # The padding repeats the group's first row, which a gradient can't be spoilt by.
+            rows = order.take(firsts[labels, None] + places * is_real, mode="clip")
+            yield Gathered(self, labels, rows, is_real)
+            start = stop
+
+    def in_order(self, engine: Engine, parts: list[Array]) -> Array:
+        """The arrays that the stacks gave, as one with the groups in the order of their labels."""
+        return take(engine, engine.xp.concat(parts), np.argsort(self.by_size))
+
+
+def take(engine: Engine, array: Array, places: NDArray[Any]) -> Array:
+    return engine.xp.take(array, engine.from_host(places), axis=0)
+
+
+def _checked(groups: Any, shape: tuple[int, ...], count: int | None) -> NDArray[np.intp]:
+    source = engine_of(groups)
+    labels = np.asarray(groups if source == HOST else source.to_host(groups))
+    if labels.dtype.kind not in "iub" and labels.size:
+        raise TypeError(f"groups holds {labels.dtype}, and not integers from 0. {_TO_NUMBER}")
+    if labels.shape != shape:
+        raise ValueError(
+            f"groups has shape {labels.shape}, but the rows of X have shape {shape}. Pass one "
+            "label for each row."
+        )
+    if labels.min(initial=0) < 0:
+        raise ValueError(
+            f"groups has the label {labels.min()}, and labels count from 0. To leave rows out, "
+            f"give them any label and a sample_weight of 0. {_TO_NUMBER}"
+        )
+    if count is not None and labels.max(initial=0) >= count:
+        raise ValueError(
+            f"groups has the label {labels.max()}, but there are {count} members. Pass labels from "
+            f"0 to {count - 1}."
+        )
+    return labels.ravel().astype(np.intp)
