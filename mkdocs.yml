@@ -9,6 +9,7 @@ nav:
   - Home: index.md
   - Tutorials:
       - Wine: wine.md
+      - In a training loop: training.md
       - A real table, with gaps: mammals.md
       - Single cells, from an .h5ad file: single-cells.md
       - Fields, from a netCDF file: fields.md

@@ -5,6 +5,7 @@ import argparse
 from benchmarks import everyday, fits, floor, gaps, inputs, many, report, solvers, sparse, vectors
 from benchmarks.bench import add_options, from_options
 from benchmarks.gpu import workloads as gpu
+from benchmarks.interfaces import interfaces
 
 WORKLOADS: dict[str, report.Workload] = {
     "tall": fits.tall,
@@ -36,6 +37,7 @@ WORKLOADS: dict[str, report.Workload] = {
     "scaling": inputs.scaling,
     "auto": solvers.auto,
     "everyday": everyday.everyday,
+    "interfaces": interfaces,
 }
 
 

@@ -13,6 +13,8 @@ import gpca
 from benchmarks import memory
 from benchmarks.bench import Bench, Skip
 
+TOLERANCE = 1e-5
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -37,6 +39,7 @@ class Result:
     info: Any = None  # `Model.info`, for a fit by gpca.
     failure: str | None = None
     loops: int = 1
+    tolerance: float = TOLERANCE
 
     @property
     def seconds(self) -> float:
@@ -58,10 +61,11 @@ class Case:
     contenders: list[Contender]  # Ratios and the target are about the first.
     target: Target | None = None
     bound: int | None = None  # Replaces the usual memory bound.
+    tolerance: float = TOLERANCE
 
 
 def measure(case: Case, bench: Bench) -> list[Result]:
-    results = [Result(contender.name) for contender in case.contenders]
+    results = [Result(contender.name, tolerance=case.tolerance) for contender in case.contenders]
     pairs = list(zip(case.contenders, results, strict=True))
     for contender, result in pairs:
         with _guard(contender, result, bench):

@@ -44,8 +44,10 @@ def relative_error(found: Array, exact: Array) -> float:
 def to_host(array: Array) -> Array:
     """A NumPy, CuPy or torch array as NumPy float64."""
     if hasattr(array, "cpu"):
-        array = array.cpu().double().numpy()
-    return np.asarray(array.get() if hasattr(array, "get") else array, np.float64)
+        array = array.detach().cpu().double().numpy()
+    return np.asarray(
+        array.get() if hasattr(array, "device") and hasattr(array, "get") else array, float
+    )
 
 
 def _gram(X: Array, xp: Any) -> Array:

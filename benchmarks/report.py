@@ -69,7 +69,7 @@ def _run_workload(name: str, workload: Workload, bench: Bench) -> bool:
 def _is_sound(result: Result) -> bool:
     if not result.name.startswith("gpca"):
         return True
-    return not result.failure and (result.error or 0) <= targets.TOLERANCE
+    return not result.failure and (result.error or 0) <= result.tolerance
 
 
 def _print_case(case: Case, results: list[Result]) -> None:

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.measure import Result, Target
-
-TOLERANCE = 1e-5
+from benchmarks.measure import TOLERANCE, Result, Target
 
 ACCURATE = Target("error and memory only", lambda results: True)
 
@@ -42,7 +40,7 @@ def verdict(target: Target, results: list[Result]) -> str:
     met = target.is_met(results)
     misses = {
         "time": met is False,
-        "error": ours.error is not None and not ours.error <= TOLERANCE,
+        "error": ours.error is not None and not ours.error <= ours.tolerance,
         "memory": bool(ours.bound and ours.memory and ours.memory > ours.bound),
     }
     if any(misses.values()):

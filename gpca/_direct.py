@@ -63,10 +63,11 @@ def summarise(
         origin = xp.astype(stacks.row_at(xp, given, xp.argmax(weights, axis=-1)), xp.float64)
         rows, roots = stacks.subtract(xp, given, origin), stacks.root(xp, weights)[..., None]
         offset = (weights / xp.where(total > 0, total, 1.0))[..., None, :] @ rows
-        rows = (rows - offset) * roots
+        rows = rows - offset
+        rows *= roots
         if X.ndim == 2:
             n_samples, total = n_samples.item(), total.item()
-    scatter = rows.mT @ rows if full else xp.vecdot(rows, rows, axis=-2)
+    scatter = rows.mT @ rows if full else stacks.squares(xp, rows)
     if X.ndim > 2:
         origin, offset, scatter = (
             stacks.members_innermost(xp, x) for x in (origin, offset, scatter)

@@ -8,11 +8,21 @@ from typing import Any, Literal
 import numpy as np
 
 from gpca import _decomposition, _direct
-from gpca._backends import HOST, Device, choose_engine, device_name, for_fitting, guarded
+from gpca._backends import (
+    FOR_TENSORS,
+    HOST,
+    Device,
+    as_numpy,
+    choose_engine,
+    device_name,
+    for_fitting,
+    guarded,
+)
 from gpca._decomposition import SOLVERS, Request, Solve, refuse_if_too_large
 from gpca._decomposition.count import Count, check_count
 from gpca._gaps import solve_with_gaps
 from gpca._inputs import (
+    FeatureAxis,
     Names,
     Progress,
     Rows,
@@ -20,6 +30,7 @@ from gpca._inputs import (
     as_table,
     check_width,
     drop_missing,
+    inner_axis,
     is_batches,
     is_dask,
     stack,
@@ -27,6 +38,7 @@ from gpca._inputs import (
     with_small_integers,
 )
 from gpca._inputs.arguments import (
+    Scale,
     check_choice,
     check_flag,
     check_scale,
@@ -66,11 +78,11 @@ def fit(
     n_components: Count = None,
     *,
     center: bool = True,
-    scale: Any = None,
+    scale: Scale = None,
     whiten: Whiten = False,
     sample_weight: Any = None,
     missing: Literal["raise", "drop", "mean", "impute"] = "raise",
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
     feature_names: Iterable[str | int] | None = None,
     device: Device = None,
     solver: Literal["auto", "covariance", "gram", "krylov"] = "auto",
@@ -100,7 +112,8 @@ def fit(
             `"mean"` fills each gap with its column's mean, and `"impute"` with the value that the
             model itself expects there, which needs a count of components. Those two need data
             that can be read again, and the model then fills gaps in `transform` too.
-        feature_axis: Above two dimensions, the axis that holds the features.
+        feature_axis: Above two dimensions, the axis that holds the features, or a tuple of
+            axes, which are flattened in C order.
         feature_names: A name for each column of data that has none, such as an array. Tables,
             plots and errors then use them, and `transform` matches a dataframe by them.
         device: Where the arithmetic runs. See `select_backend`.
@@ -142,14 +155,17 @@ def fit(
     progress = check_flag("progress", progress)
     names = feature_names if feature_names is None else check_feature_names(feature_names)
 
-    # Steps 1 and 2. A small NumPy array that is to be read as it stands needs no opening.
-    is_plain = sample_weight is None and feature_axis is None and missing == "raise"
+    # Steps 1 and 2. A small array or CPU tensor that is to be read as it stands needs no opening.
+    is_plain = sample_weight is None and _is_last(feature_axis) and missing == "raise"
     solve: Solve = _solve
-    if is_plain and is_on_host and names is None and not progress and _is_small_array(X, request):
-        request.check_shape(*X.shape)
+    is_plain = is_plain and is_on_host and names is None and not progress
+    if is_plain and _is_small_array(array := X if type(X) is np.ndarray else as_numpy(X), request):
+        request.check_shape(*array.shape)
         with HOST.scope():
-            result = _direct.solve(X, None, request, _EPSILONS[X.dtype.char])
+            result = _direct.solve(array, None, request, _EPSILONS[array.dtype.char])
         if result:
+            if array is not X:
+                result = result._replace(ran_on=(FOR_TENSORS.backend, FOR_TENSORS.device))
             return _model(result, request, whiten)
         solve = _decomposition.solve
 
@@ -171,6 +187,8 @@ def fit(
             result = fit_stream(X, request, reading)
         else:
             result = _fit_table(_open(X, feature_axis), request, reading, solve)
+    if feature_axis is not None:
+        result = result._replace(feature_axis=inner_axis(feature_axis))
     return _model(result, request, whiten)
 
 
@@ -219,6 +237,10 @@ def _solve(rows: Rows, request: Request) -> Result:
     return _decomposition.solve(rows, request)
 
 
+def _is_last(feature_axis: Any) -> bool:
+    return feature_axis is None or (type(feature_axis) is int and feature_axis == -1)
+
+
 def _is_small_array(X: Any, request: Request) -> bool:
     is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in _EPSILONS
     return is_matrix and len(X) > 1 and X.size > 0 and _direct.suits(len(X), X.shape[1], request)
@@ -231,13 +253,13 @@ def _model(result: Result, request: Request, whiten: Whiten) -> Model:
     return model_of(result)
 
 
-def _open(X: Any, feature_axis: int | None) -> Table:
+def _open(X: Any, feature_axis: FeatureAxis) -> Table:
     if isinstance(X, list | tuple) and not X:
         check_enough_rows(0, 0, some_left_out=False)
     return stack(X, feature_axis) if is_batches(X) else as_table(X, feature_axis)
 
 
-def _peek_names(X: Any, feature_axis: int | None, given: Any) -> Names | None:
+def _peek_names(X: Any, feature_axis: FeatureAxis, given: Any) -> Names | None:
     if given is not None:
         return check_feature_names(given)
     return X._stream.names if isinstance(X, Moments) else peek_names(X, feature_axis)

@@ -48,20 +48,24 @@ def column_names(
     return [now.get(name, name) for name in stored]
 
 
-def add_missing_buffers(layer: Any) -> None:
-    """A `Projection` of 0.1 has no inverse, and kept too little to make one."""
+def add_missing_buffers(layer: Any, safest: int) -> None:
+    """A `Projection` of 0.1 has no inverse, and none before 0.4 knows the precision it needs."""
+    if not hasattr(layer, "precision"):
+        layer.register_buffer("precision", layer.weight.new_tensor(safest))
     for name in _INVERSE_BUFFERS:
         if not hasattr(layer, name):
             layer.register_buffer(name, None)
 
 
-def match_buffers(layer: Any, state: dict[str, Any], prefix: str) -> None:
-    """Let a state with no inverse load, and leave the layer its own only if it is the same map."""
+def match_buffers(layer: Any, state: dict[str, Any], prefix: str, safest: int) -> None:
+    """Let such a state load, and leave the layer what it lacks only if it is the same map."""
     if prefix + "weight" not in state:
         return
     is_own = all(
         _is_close(state.get(prefix + name), getattr(layer, name)) for name in ("weight", "shift")
     )
+    precision = layer.precision if is_own else state[prefix + "weight"].new_tensor(safest)
+    state.setdefault(prefix + "precision", precision)
     for name in _INVERSE_BUFFERS:
         own, saved = getattr(layer, name), state.get(prefix + name)
         if saved is not None and own is None:

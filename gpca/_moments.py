@@ -21,6 +21,7 @@ from gpca._covariance.one_pass import check_finite
 from gpca._covariance.running import Running
 from gpca._covariance.stream import Stream
 from gpca._covariance.summary import Summary
+from gpca._inputs import FeatureAxis
 from gpca._inputs.arguments import check_choice, check_flag
 from gpca._inputs.weights import LARGEST_WEIGHT, LEAST_WEIGHT, are_shares, warning_of_shares
 from gpca._storage import summaries
@@ -90,7 +91,7 @@ class MomentsBase(_storage.Saved):
                 f"The factor {factor} takes the total weight past {LARGEST_WEIGHT:g}. To make old "
                 "rows count for less, pass a factor below 1."
             )
-        return self._with(dataclasses.replace(stream, running=running))
+        return self._with(stream.with_running(running))
 
     __rmul__ = __mul__
 
@@ -186,7 +187,7 @@ class Moments(MomentsBase):
         batch: Any,
         sample_weight: Any = None,
         missing: Literal["raise", "drop"] = "raise",
-        feature_axis: int | None = None,
+        feature_axis: FeatureAxis = None,
     ) -> Self:
         """Add a batch of any size, and return `self`. A refused batch changes nothing.
 

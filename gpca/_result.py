@@ -55,6 +55,7 @@ class Result(NamedTuple):
     cause: str | None = None  # Of the error, with its remedy, if it isn't the solver's own.
     ran_on: tuple[str, str] = ("numpy", "cpu")  # The backend and the device.
     feature_names: Names | None = None
+    feature_axis: int | None = None  # As it was fitted, for a layer's default. See `inner_axis`.
     whiten: Whiten = False
     whiten_ridge: float = 0.0
     whiten_power: float = 1.0

@@ -57,7 +57,7 @@ class Residual:
         left = total - float(model.explained_variance[:n_components].sum())
         self.widths = model.n_features, model.n_features
         self.needs_double = total >= _CANCELLATION * left or exceeds_single(
-            mean, model.scale, np.array([left])
+            abs(mean).max(), model.scale, np.array([left])
         )
         self._n_components = n_components
         rounding = None if self.needs_double else mean.astype(np.float32) - mean

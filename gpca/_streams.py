@@ -130,6 +130,7 @@ def _solve(stream: Stream, request: Request, reading: Reading, device: Device = 
         is_rereadable=False,
         ran_on=stream.ran_on or (engine.backend, engine.device),
         feature_names=names,
+        feature_axis=stream.feature_axis,
     )
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpca._backends import Array, Device, HostArray, engine_of, guarded
-from gpca._inputs import is_dask, is_frame
+from gpca._backends import Array, Device, HostArray, engine_of, guarded, is_plain_tensor
+from gpca._inputs import axis_of_result, is_dask, is_frame
 from gpca._inputs.arguments import check_flag
 from gpca._model import Model
 from gpca._model.derived import has_every_variance, inverse_deviations, total_weight
@@ -340,9 +340,11 @@ def _each_row(
 
 
 def _only_column(result: Any, name: str, feature_axis: int | None) -> Any:
+    if feature_axis is None and (type(result) is np.ndarray or is_plain_tensor(result)):
+        return result[..., 0][()]
     if is_frame(result) or hasattr(result, "iloc") or hasattr(result, "map_partitions"):
         return result[name]
-    axis = -1 if feature_axis is None else feature_axis
+    axis = axis_of_result(feature_axis, result.ndim)
     if is_dask(result):
         return result.squeeze(axis)
     values = engine_of(result).xp.squeeze(result, axis=axis)

@@ -1,6 +1,5 @@
 """For training scripts: a fitted model as a layer, and one summary of every rank's rows."""
 
-import contextlib
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,10 +15,12 @@ except ModuleNotFoundError as error:
 
 from gpca import _legacy, many
 from gpca._backends import HOST
+from gpca._backends.torch import has_true_single, without_autocast
+from gpca._inputs.axes import FeatureAxis, as_axes, axis_of_result
 from gpca._model import Model
 from gpca._moments import Moments
+from gpca._projection.scores import to_rows, to_scores
 from gpca._projection.whitening import row_weights, score_weights
-from gpca._warnings import brief
 from gpca.many._members import order_of_axes
 from gpca.many._models import Models
 
@@ -27,20 +28,26 @@ __all__ = ["Projection", "sum_across_ranks"]
 
 AnyMoments = TypeVar("AnyMoments", Moments, many.Moments)
 
+# What float32 input needs, from the least care to the most. The state holds one, as `precision`.
+_ONE_PRODUCT, _SHIFTED, _DOUBLE = 0, 1, 2
+
 _FAILURE = b"!"  # Starts a message that holds an error. A summary is a zip file, and starts "PK".
 
 
 class Projection(torch.nn.Module):  # type: ignore[misc]
     """`model.transform` as a layer whose state is buffers, so that no optimiser changes it.
 
-    The buffers start in float64, and the product is in their dtype, so it is exact whatever the
-    matmul precision. After `.float()` it is faster, and as precise as any other layer's.
-    Autocast never applies. Scores have the dtype that `transform` gives, except that a layer
-    cast to 16 bits keeps 16-bit input at 16 bits. Gaps are not filled: NaN spoils its row.
+    The buffers start in float64. The product is in float32 where `transform`'s would be, and so is
+    as accurate whatever the matmul precision. After `.float()` it is never in float64. Autocast
+    never applies. Scores have the dtype that `transform` gives, except that a layer cast to 16
+    bits keeps 16-bit input at 16 bits. NaN spoils its row.
 
     Args:
-        model: A fitted model, or `gpca.many.Models`, which take the layout that was fitted.
-        feature_axis: The axis that holds the features: `-1` for (B, T, D), `1` for (B, C, H, W).
+        model: A fitted model that fills no gaps, or `gpca.many.Models`, which take the layout that
+            was fitted.
+        feature_axis: The axis that holds the features: `-1` for (B, T, D), `1` for (B, C, H, W),
+            or a tuple of axes. The default is the axis that was fitted, if the input has more than
+            two and that one has the model's width. Otherwise it is the last.
 
     Examples:
         >>> import gpca, torch
@@ -52,19 +59,26 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
     """
 
     per_axis: tuple[int, ...] | None = None  # That of `Models`. A `Model` has none.
+    _fitted_axis: int | None = None
+    _precision = _DOUBLE  # The buffer's value. To read that would wait for a GPU, or break a graph.
 
-    def __init__(self, model: Model | Models, *, feature_axis: int = -1) -> None:
+    def __init__(self, model: Model | Models, *, feature_axis: FeatureAxis = None) -> None:
         super().__init__()
         if not isinstance(model, Model | Models):
             raise TypeError(
                 "Projection takes a Model from gpca.fit or Models from gpca.many.fit, not "
                 f"{type(model).__name__}."
             )
-        if isinstance(feature_axis, bool) or not isinstance(feature_axis, int | np.integer):
-            raise TypeError(f"feature_axis={brief(feature_axis)} is not an axis. Pass an integer.")
-        self.feature_axis = int(feature_axis)
+        axes = (-1,) if feature_axis is None else as_axes(feature_axis)
+        self.feature_axis = axes[0] if len(axes) == 1 else axes
         if isinstance(model, Model):
             result, shape = model._result, tuple[int, ...]()
+            self._fitted_axis = result.feature_axis if feature_axis is None else None
+            if result.gaps:
+                raise ValueError(
+                    f"This model fills gaps, by missing={result.gaps.rule!r}, and a layer can't. "
+                    "Build the layer from a fit of model.impute(X), and give it complete rows."
+                )
         elif self.feature_axis == -1:
             result, shape, self.per_axis = model._on(HOST), model.shape, model._layout.per_axis
         else:
@@ -78,6 +92,10 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
         # The shift is the mean to 24 bits, which `.float()` keeps. The rest of it is in the bias.
         fractions, exponents = np.frexp(mean)
         shift = np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+        forward = to_scores(result, weight.reshape(result.components.shape))
+        self._precision = _ONE_PRODUCT if forward.shift is None else _SHIFTED
+        if forward.needs_double or to_rows(result).needs_double:
+            self._precision = _DOUBLE
         buffers = {
             "shift": shift,
             "weight": weight,
@@ -85,24 +103,31 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
             "rotation": rotation if result.whiten == "zca" else None,
             "inverse_weight": inverse_weight,
             "inverse_bias": mean,
+            "precision": np.float64(self._precision),
         }
         for name, array in buffers.items():
             self.register_buffer(name, None if array is None else torch.tensor(array))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """The scores of `x`, along the axis that held its features."""
-        rows = self._rows_of(x, self.weight.shape[-1], "features")
-        with _without_autocast(x.device.type):
-            shift, weight, bias = (
-                part.to(rows.dtype) for part in (self.shift, self.weight, self.bias)
-            )
+        buffers = self._buffers  # As attributes, they take as long to get as a small product.
+        shift, weight, bias = buffers["shift"], buffers["weight"], buffers["bias"]
+        axis = self._axis_of(x, weight.shape[-1])
+        rows = self._rows_of(x, axis, weight.shape[-1], "features")
+        dtype = rows.dtype
+        with without_autocast(x.device.type):
             if self.per_axis:
-                scores = (rows - shift.unsqueeze(-2)) @ weight.mT + bias.unsqueeze(-2)
+                rows = rows - shift.to(dtype).unsqueeze(-2)
+                scores = rows @ weight.to(dtype).mT + bias.to(dtype).unsqueeze(-2)
+            elif self._precision == _ONE_PRODUCT and weight.itemsize >= 4:
+                bias = torch.addmv(bias, weight, shift, alpha=-1)
+                scores = torch.nn.functional.linear(rows, weight.to(dtype), bias.to(dtype))
             else:
-                scores = torch.nn.functional.linear(rows - shift, weight, bias)
-            if self.rotation is not None:
-                scores = scores @ self.rotation.to(rows.dtype)
-        return self._result_for(x, scores)
+                rows = rows - shift.to(dtype)
+                scores = torch.nn.functional.linear(rows, weight.to(dtype), bias.to(dtype))
+            if (rotation := buffers["rotation"]) is not None:
+                scores = scores @ rotation.to(dtype)
+        return self._result_for(x, axis, scores)
 
     def inverse(self, scores: torch.Tensor) -> torch.Tensor:
         """`model.inverse_transform`: the rows that have these scores, along the same axis.
@@ -117,13 +142,15 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
                 "to undo the scaling. Build it again from its model, with Projection(model)."
             )
         k, d = self.weight.shape[-2:]
-        rows = self._rows_of(scores, k if self.rotation is None else d, "scores")
-        with _without_autocast(scores.device.type):
+        axis = self._axis_of(scores, width := k if self.rotation is None else d)
+        axis = axis_of_result(axis, scores.ndim) if isinstance(axis, tuple) else axis
+        rows = self._rows_of(scores, axis, width, "scores")
+        with without_autocast(scores.device.type):
             if self.rotation is not None:
                 rows = rows @ self.rotation.to(rows.dtype).mT
             bias = self.inverse_bias.unsqueeze(-2) if self.per_axis else self.inverse_bias
-            rows = rows @ self.inverse_weight.to(rows.dtype) + bias.to(rows.dtype)
-        return self._result_for(scores, rows)
+            rows = (rows @ self.inverse_weight.to(rows.dtype)).add_(bias.to(rows.dtype))
+        return self._result_for(scores, axis, rows)
 
     def extra_repr(self) -> str:
         k, d = self.weight.shape[-2:]
@@ -132,12 +159,20 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
         )
         return f"n_features={d}, n_components={k}, {layout}"
 
-    def _rows_of(self, x: torch.Tensor, width: int, what: str) -> torch.Tensor:
+    def _axis_of(self, x: torch.Tensor, width: int) -> Any:
+        axis = self._fitted_axis
+        is_like_fit = axis is not None and x.ndim > max(2, axis, -axis - 1)
+        return axis if is_like_fit and x.shape[axis] == width else self.feature_axis
+
+    def _rows_of(self, x: torch.Tensor, axis: Any, width: int, what: str) -> torch.Tensor:
         """`x` in the dtype of the products, with any members' axes first and its features last."""
-        rows = x.movedim(self.feature_axis, -1)
+        if isinstance(axis, tuple):
+            rows = x.movedim(axis, tuple(range(-len(axis), 0))).flatten(-len(axis))
+        else:
+            rows = x if axis == -1 else x.movedim(axis, -1)
         if rows.shape[-1] != width:
             raise ValueError(
-                f"The input has {rows.shape[-1]} {what} on axis {self.feature_axis}, but the model "
+                f"The input has {rows.shape[-1]} {what} on axis {axis}, but the model "
                 f"has {width}. Pass the same {what}, and check feature_axis."
             )
         if x.is_complex():
@@ -151,36 +186,40 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
                     "was fitted."
                 )
             rows = rows.unsqueeze(-2).flatten(len(shape), -2)
-        return rows.to(
-            torch.float64 if torch.float64 in (x.dtype, self.weight.dtype) else torch.float32
-        )
+        is_double = x.dtype == torch.float64
+        if not is_double and self._buffers["weight"].dtype == torch.float64:
+            is_enough = x.is_floating_point() and self._precision != _DOUBLE
+            is_double = not (is_enough and has_true_single(x.device.type))
+        return _cast(rows, torch.float64 if is_double else torch.float32)
 
-    def _result_for(self, x: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    def _result_for(self, x: torch.Tensor, axis: Any, rows: torch.Tensor) -> torch.Tensor:
         """The rows in the layout of `x`, and in the dtype that is due for it."""
-        given = x.dtype if x.is_floating_point() else self.weight.dtype
-        widen = given.itemsize < 4 <= self.weight.dtype.itemsize
+        own = self._buffers["weight"].dtype
+        given = x.dtype if x.is_floating_point() else own
         if self.per_axis:
             order = self._order(x)
             rows = rows.reshape(*x.permute(order).shape[:-1], rows.shape[-1])
             rows = rows.movedim(tuple(range(x.ndim)), order)
-        return rows.to(torch.float32 if widen else given).movedim(-1, self.feature_axis)
+        rows = _cast(rows, torch.float32 if given.itemsize < 4 <= own.itemsize else given)
+        axis = min(each % x.ndim for each in axis) if isinstance(axis, tuple) else axis
+        return rows if axis == -1 else rows.movedim(-1, axis)
 
     def _order(self, x: torch.Tensor) -> tuple[int, ...]:
         return order_of_axes(tuple(x.shape), self.per_axis)[0]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        _legacy.add_missing_buffers(self)
+        _legacy.add_missing_buffers(self, _DOUBLE)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        _legacy.match_buffers(self, state, prefix)
+        _legacy.match_buffers(self, state, prefix, _DOUBLE)
+        if (saved := state.get(prefix + "precision")) is not None and not saved.is_meta:
+            self._precision = round(float(saved))
         super()._load_from_state_dict(state, prefix, *args)
 
 
-def _without_autocast(kind: str) -> contextlib.AbstractContextManager[Any]:
-    """Entered only where it is needed, so that an exported graph has plain operators alone."""
-    needed = kind != "meta" and torch.is_autocast_enabled(kind)
-    return torch.autocast(kind, enabled=False) if needed else contextlib.nullcontext()
+def _cast(x: torch.Tensor, dtype: Any) -> torch.Tensor:
+    return x if x.dtype == dtype else x.to(dtype)  # Even a `to` that changes nothing takes time.
 
 
 def sum_across_ranks(moments: AnyMoments, group: Any = None) -> AnyMoments:

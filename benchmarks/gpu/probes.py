@@ -9,7 +9,7 @@ import gpca
 from benchmarks import data, reference
 from benchmarks.bench import Bench, Skip, need
 from benchmarks.data import Array
-from benchmarks.targets import TOLERANCE
+from benchmarks.measure import TOLERANCE
 
 
 def eigh_of_nan(bench: Bench) -> Iterator[str]:

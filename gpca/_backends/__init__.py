@@ -22,16 +22,18 @@ A library that does a primitive better subclasses `Engine`, as `docs/architectur
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine, HostArray
 from gpca._backends.interrupts import guarded
-from gpca._backends.numpy import HOST
+from gpca._backends.numpy import FOR_TENSORS, HOST
 from gpca._backends.select import (
     Backend,
     Device,
+    as_numpy,
     available_devices,
     choose_engine,
     device_name,
     engine_of,
     find_engine,
     for_fitting,
+    is_plain_tensor,
     select_backend,
     usable_device,
     warn_of_fallback,
@@ -39,6 +41,7 @@ from gpca._backends.select import (
 )
 
 __all__ = [
+    "FOR_TENSORS",
     "HOST",
     "SMALLEST_NORMAL",
     "Array",
@@ -46,6 +49,7 @@ __all__ = [
     "Device",
     "Engine",
     "HostArray",
+    "as_numpy",
     "available_devices",
     "choose_engine",
     "device_name",
@@ -53,6 +57,7 @@ __all__ = [
     "find_engine",
     "for_fitting",
     "guarded",
+    "is_plain_tensor",
     "select_backend",
     "usable_device",
     "warn_of_fallback",

@@ -203,6 +203,10 @@ class Engine:
         total += term
         return total
 
+    def add_multiple(self, total: Array, term: Array, factor: float) -> None:
+        """`total += factor * term`, in the dtype of the total."""
+        total += self.xp.astype(term, total.dtype) * factor
+
     def shift_and_sum(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
     ) -> tuple[Array, Array]:

@@ -21,6 +21,7 @@ from gpca._backends.traits import Traits, of_card
 _STAGED_BYTES = 2**24  # A larger upload goes straight from pageable memory.
 _CAPABILITY = 75, 76  # cudaDevAttrComputeCapabilityMajor and Minor.
 _SINGLE_TO_DOUBLE_RATIO = 87  # cudaDevAttrSingleToDoublePrecisionPerfRatio.
+_ADD_MULTIPLE = cupy.ElementwiseKernel("T x, float64 a", "float64 y", "y += a * x", "add_multiple")
 
 # The event and the pinned buffer of each `peek` under way. Were a buffer dropped before its copy
 # had arrived, the pool would hand it out again, and the copy would overwrite its new contents.
@@ -65,15 +66,18 @@ class CupyEngine(Engine):
     def free_memory(self) -> int:
         with self.scope():
             free, _ = cupy.cuda.Device(self.index).mem_info
-            ours = free + cupy.get_default_memory_pool().total_bytes()
+            # Another library's pool, such as RMM's, can't be asked, and may hold most of the card.
+            pool = _pool()
+            ours = free + pool.total_bytes() if pool else max(free, _total_memory(self.index) // 2)
         self._held_by_others = _total_memory(self.index) - ours
         self._has_asked_driver = True
         return self.likely_free_memory()
 
     def likely_free_memory(self) -> int:
         with cupy.cuda.Device(self.index):
-            pool = cupy.get_default_memory_pool()
             ours = _total_memory(self.index) - self._held_by_others
+            if not (pool := _pool()):
+                return ours
             return int(min(ours, pool.get_limit() or ours) - pool.used_bytes())
 
     def from_host(self, array: Any) -> Array:
@@ -162,6 +166,9 @@ class CupyEngine(Engine):
     def subtract(self, block: Array, row: Array) -> Array:
         return kernels.shifted(block, row.dtype, row)
 
+    def add_multiple(self, total: Array, term: Array, factor: float) -> None:
+        _ADD_MULTIPLE(term, factor, total)
+
     def shift_and_sum(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
     ) -> tuple[Array, Array]:
@@ -215,6 +222,12 @@ class CupyEngine(Engine):
         values, vectors = super().eigh(matrix)
         # Each product would copy a reversed view again.
         return self.cast(values, values.dtype), self.cast(vectors, vectors.dtype)
+
+
+def _pool() -> Any:
+    """The memory pool that CuPy allocates from, if it is one of its own."""
+    pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
+    return pool if isinstance(pool, cupy.cuda.MemoryPool | cupy.cuda.MemoryAsyncPool) else None
 
 
 def _known_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

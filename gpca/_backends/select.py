@@ -1,6 +1,7 @@
 """From a `device` argument and the data at hand to the engine that does the work."""
 
 import functools
+import importlib
 import math
 import numbers
 import re
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 import array_api_compat
+import numpy as np
 
 from gpca._backends import sparse
 from gpca._backends.base import Engine
@@ -95,9 +97,33 @@ def available_devices() -> list[str]:
     return ["cpu", *(f"cuda:{i}" for i in range(count)), *(["mps"] if _has_mps() else [])]
 
 
+def is_plain_tensor(data: Any) -> bool:
+    """Whether it is a dense tensor of float32 or float64, whose arithmetic needs no `scope`."""
+    if (torch := sys.modules.get("torch")) is None or type(data) is not torch.Tensor:
+        return False
+    is_dense = data.layout is torch.strided and not data.is_nested
+    if not (is_dense and data.dtype in (torch.float32, torch.float64)):
+        return False
+    kind = "cpu" if data.is_cpu else "cuda" if data.is_cuda else None
+    return kind is not None and not torch.is_autocast_enabled(kind)
+
+
+def as_numpy(data: Any) -> Any:
+    """A CPU tensor as the NumPy array in its memory, without its graph, or else the data itself."""
+    torch = sys.modules.get("torch")
+    if torch and type(data) is torch.Tensor and not _torch().on_device(data.device).on_gpu:
+        try:
+            return (data.detach() if data.requires_grad else data).numpy()
+        except (RuntimeError, TypeError):  # NumPy lacks its dtype or its layout.
+            return data
+    return data
+
+
 def engine_of(data: object) -> Engine:
     """The engine that holds the data. Anything that isn't a known array is on the host."""
     array: Any = data
+    if type(array) is np.ndarray:
+        return HOST
     if sparse.is_sparse(array):
         array = getattr(array, "data", None)
     if array_api_compat.is_cupy_array(array):
@@ -163,13 +189,13 @@ def device_name(device: Device) -> str | None:
     return kind if index is None else f"{kind}:{index}"
 
 
-def usable_device(device: Device) -> Device:
+def usable_device(device: Device, *, quietly: bool = False) -> Device:
     """Check a device before any data is seen. After a fallback it is "cpu", to warn only once."""
     name = device_name(device)
     if name and name.startswith(("cuda", "mps")):
         gpus = _has_mps() if name == "mps" else _torch_gpus()
         home = _torch().on_device("cpu") if gpus else HOST
-        if not choose_engine(name, home).on_gpu:
+        if not (find_engine(name, home)[0] if quietly else choose_engine(name, home)).on_gpu:
             return "cpu"
     return name
 
@@ -277,6 +303,7 @@ def _cupy() -> _Cupy:
 
 
 def _torch() -> _Torch:
-    import gpca._backends.torch as backend
-
-    return backend
+    # An import statement would take as long as a small product.
+    return sys.modules.get("gpca._backends.torch") or importlib.import_module(
+        "gpca._backends.torch"
+    )

@@ -12,15 +12,15 @@ multiplication by using fast routines of matrix multiplication and its applicati
 import functools
 import math
 import threading
-from collections.abc import Iterator
 
 import numpy as np
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
 
-# Slicing reads and writes some 150 bytes for each number, in about 50 launches. By the cards' data
-# sheets, that takes as long as float64 would for a block that is narrower, shorter or smaller.
-LEAST_WIDTH, _LEAST_ROWS, _LEAST_WORK = 256, 256, 2**27
+# Slicing moves some 120 bytes for each number and 300 for each entry of the product, in about 110
+# launches. By the cards' data sheets, that takes as long as float64 would for a block that is
+# narrower, shorter or smaller.
+LEAST_WIDTH, _LEAST_ROWS, _LEAST_WORK = 256, 512, 2**27
 # In float32 products, by the same sheets. Thirteen whole int8 products, at eight times the rate,
 # take three times as long as half of one in float32, and slicing takes as long again.
 COST = 6
@@ -62,9 +62,6 @@ class Slices:
         # left out come to, and the slack in its diagonal entry.
         self._account = engine.zeros(3, width)
         self._misfit = engine.zeros()  # The largest error along `_probe`, over its slack.
-        levels = np.add.outer(np.arange(count), np.arange(count))
-        # Only one of each two pairs is formed, and the sum is added to its own transpose.
-        self._weights = engine.from_host(256.0**levels * (1 - np.eye(count) / 2))
         self._probe = engine.from_host(np.cos(np.arange(width)))  # It has no pattern.
 
     def gram(self, block: Array) -> Array:
@@ -109,7 +106,7 @@ class Slices:
         magic = unit * (1.5 * 2**52 + int.from_bytes(b"\x80" * count))
         rounded = run + magic
         stack = self._stacked(rounded)
-        half = functools.reduce(engine.accumulate, self._weighted_products(stack))[:width, :width]
+        half = self._half_product(stack)[:width, :width]
         product = half + half.T
         rounded -= magic
 
@@ -140,16 +137,20 @@ class Slices:
         filled ^= -128
         return stack
 
-    def _weighted_products(self, stack: Array) -> Iterator[Array]:
-        """The terms 256ᵏ⁺ˡ Sₗᵀ Sₖ for l ≥ k, but for the lowest: those with k + l < count - 3."""
+    def _half_product(self, stack: Array) -> Array:
+        """Σ 256ᵏ⁺ˡ Sₗᵀ Sₖ over l ≥ k, which with its own transpose makes the whole product.
+
+        The lowest terms are left out: those with k + l < count - 3.
+        """
         engine, xp, (count, width, rows) = self._engine, self._engine.xp, stack.shape
-        at_once = max(1, _MOST_ENTRIES // width**2)
+        at_once, half = max(1, _MOST_ENTRIES // width**2), engine.zeros(width, width)
         for k in range(count):
             for first in range(max(k, count - 3 - k), count, at_once):
-                others = slice(first, first + at_once)
-                products = engine.multiply_bytes(xp.reshape(stack[others], (-1, rows)), stack[k])
-                wide = xp.astype(xp.reshape(products, (-1, width**2)), xp.float64)
-                yield xp.reshape(self._weights[k, others] @ wide, (width, width))
+                others = xp.reshape(stack[first : first + at_once], (-1, rows))
+                products = xp.reshape(engine.multiply_bytes(others, stack[k]), (-1, width, width))
+                for level, product in enumerate(products, first):
+                    engine.add_multiple(half, product, 256.0 ** (k + level) / (1 + (level == k)))
+        return half
 
     def _left_out(self, stack: Array, rows: int) -> Array:
         """A bound on the terms left out: S₀ᵀ S₀ of four slices, and of five 512 S₁ᵀ S₀ too."""

@@ -9,6 +9,7 @@ import types
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_cupy_array
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
 from gpca._backends.numpy import HOST, NumpyEngine
@@ -43,6 +44,10 @@ def as_numbers(xp: Any, X: Array) -> Array:
         return X
     if xp is _QUICK_NUMPY and X.ndim > 2 and X.shape[-1] <= _SHORT_ROW:
         return X.mT.astype(np.float64, order="C").mT
+    if xp is not _QUICK_NUMPY and is_cupy_array(
+        X
+    ):  # Its own cast would flush float32 denormals to zero.
+        return engine_of(X).cast(X, xp.float64)
     return X if X.dtype in (xp.float64, xp.float32) else xp.astype(X, xp.float64)
 
 
@@ -112,6 +117,11 @@ def varies(xp: Any, rows: Array, squares: Array) -> Array:
     return xp.any(rows != 0, axis=-2)
 
 
+def squares(xp: Any, rows: Array) -> Array:
+    """Each column's sum of squares. Only NumPy's `vecdot` is quick along that axis."""
+    return xp.vecdot(rows, rows, axis=-2) if xp is _QUICK_NUMPY else xp.sum(rows * rows, axis=-2)
+
+
 def along(vectors: Array, amounts: Array) -> Array:
     """Σᵢ vᵢ² amountsᵢ for each row v."""
     if isinstance(vectors, np.ndarray):  # `matmul` would call BLAS for each member.
@@ -131,6 +141,15 @@ def eigh(xp: Any, matrix: Array) -> tuple[Array, Array]:
     if matrix.ndim > 2:
         values, vectors = members_innermost(xp, values), members_innermost(xp, vectors)
     return -values, vectors.mT
+
+
+def is_definite(matrix: Array) -> bool:
+    """Whether one matrix on the host is positive definite, in a tenth of the time of `eigh`."""
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def members_innermost(xp: Any, stack: Array) -> Array:
@@ -187,7 +206,7 @@ def extremes(xp: Any, X: Array, weights: Array | None) -> Array:
 
     Integers that float64 would round are measured from the least.
     """
-    least = greatest = xp.astype(X, xp.float64)
+    least = greatest = xp.astype(as_numbers(xp, X), xp.float64, copy=False)
     if weights is not None:
         counts = weights[..., None] > 0
         least, greatest = xp.where(counts, least, math.inf), xp.where(counts, greatest, -math.inf)

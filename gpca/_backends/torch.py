@@ -34,7 +34,7 @@ class TorchEngine(Engine):
         current device needs no changing.
         """
         try:
-            with super().scope(), torch.autocast(self.place.type, enabled=False):
+            with super().scope(), without_autocast(self.place.type):
                 yield
         except (OutOfMemoryError, LinAlgError):  # From a scope within this one.
             raise
@@ -47,12 +47,7 @@ class TorchEngine(Engine):
         return bool(self.place.type != "mps")
 
     def has_true_single(self) -> bool:
-        # The setting is shared by every thread, so it is read and never changed. It reflects
-        # the older switches and the general one too.
-        if not hasattr(torch.backends, "fp32_precision"):  # Before torch 2.9.
-            return bool(torch.get_float32_matmul_precision() == "highest")
-        library = torch.backends.cuda if self.place.type == "cuda" else torch.backends.mkldnn
-        return not self.has_double() or library.matmul.fp32_precision in ("ieee", "none")
+        return has_true_single(self.place.type)
 
     def from_host(self, array: Any) -> Array:
         # torch takes only NumPy's own dtypes, writable, in native order and with no reversed axis.
@@ -100,6 +95,29 @@ class _CudaEngine(OnCuda, TorchEngine):
     pass
 
 
+_CPU = TorchEngine(torch.device("cpu"))
+
+
+def without_autocast(kind: str) -> contextlib.AbstractContextManager[Any]:
+    """Entered only where it is needed: it is slow, and would show in an exported graph."""
+    needed = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if needed else contextlib.nullcontext()
+
+
+def has_true_single(kind: str) -> bool:
+    """Whether float32 products keep all 24 bits on this kind of device, or there are no better."""
+    # The setting is shared by every thread, so it is read and never changed. It reflects the older
+    # switches and the general one too.
+    if not hasattr(torch.backends, "fp32_precision"):  # Before torch 2.9.
+        return bool(torch.get_float32_matmul_precision() == "highest")
+    library = torch.backends.cuda if kind == "cuda" else torch.backends.mkldnn
+    return kind == "mps" or library.matmul.fp32_precision in ("ieee", "none")
+
+
+# This is all that `torch.compiler.assume_constant_result` does, after a second of imports.
+vars(has_true_single)["_dynamo_marked_constant"] = True
+
+
 def _extent(tensor: Array) -> tuple[int, int]:
     """The first address of a tensor, and the one after its last. Strides are never negative."""
     steps = zip(tensor.shape, tensor.stride(), strict=True)
@@ -109,6 +127,8 @@ def _extent(tensor: Array) -> tuple[int, int]:
 
 def on_device(device: Any) -> TorchEngine:
     """The engine on a `torch.device`, or on the device of that name."""
+    if device == _CPU.place:
+        return _CPU
     place = torch.device(device)
     return _CudaEngine(place) if place.type == "cuda" else TorchEngine(place)
 

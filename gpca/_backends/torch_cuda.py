@@ -17,6 +17,7 @@ from gpca._backends.traits import Traits, of_card
 # far longer to read than their three operations take to launch.
 _PIECE = 2**26
 _RUN = 8  # Slabs whose products are added in their own dtype, which costs under one roundoff.
+_SHORT = 32  # Rows. A float32 sum of so few errs by about one roundoff.
 _STAGED_BYTES = 2**24  # A larger upload isn't pinned, since torch would keep that memory.
 # torch doesn't report a card's speed in float64. These are the compute capabilities that run it
 # at half the speed of float32: P100, V100, A100, H100 and B200. The others take 32 to 64 times.
@@ -122,6 +123,25 @@ class OnCuda(Engine):
     ) -> tuple[Array, Array]:
         moved = self._moved(block, dtype, shift, factors)
         return moved, _totals(_pieces(moved, factors))
+
+    def shift_and_gram(
+        self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
+    ) -> tuple[Array, Array]:
+        if dtype == torch.float64:
+            return super().shift_and_gram(block, dtype, shift, factors)
+        # The product has the squares. Short float32 sums spare a float64 copy of the block.
+        moved, whole = self._moved(block, dtype, shift, factors), len(block) // _SHORT * _SHORT
+        runs, product = moved[:whole].unflatten(0, (whole // _SHORT, _SHORT)), self.gram(moved)
+        if factors is None:
+            parts = [runs.sum(dim=1), moved[whole:]]
+        else:
+            weights = factors[:whole].view(len(runs), 1, _SHORT)
+            parts = [torch.bmm(weights, runs)[:, 0], moved[whole:] * factors[whole:, None]]
+        squares = product.diagonal().maximum(moved.any(dim=0).double() * SMALLEST_NORMAL)
+        return torch.stack([torch.cat(parts).sum(dim=0, dtype=torch.float64), squares]), product
+
+    def add_multiple(self, total: Array, term: Array, factor: float) -> None:
+        total.add_(term, alpha=factor)
 
     def sums_and_squares(
         self, block: Array, shift: Array | None = None, factors: Array | None = None

@@ -41,7 +41,8 @@ class Products:
         self._fine_squares = fine_squares and single
         self._totals = engine.zeros(2, width)
         self.dtype = engine.xp.float32 if single else engine.xp.float64
-        self.matrix = engine.zeros(width, width) if full else None
+        self._is_full = full
+        self.matrix: Array | None = None  # The first block's own product starts the sum.
         self.largest = engine.zeros(width)  # Each column's largest squares in a float32 block.
 
     @property
@@ -59,7 +60,7 @@ class Products:
         engine = self._engine
         if sparse.is_sparse(block):
             self._add_sparse(sparse.shifted(engine, block, shift, self.dtype), factors)
-        elif self.matrix is None:
+        elif not self._is_full:
             self._totals += engine.sums_and_squares(block, shift, factors)
         else:
             if self._slices or self._fine_squares:
@@ -67,10 +68,16 @@ class Products:
                 product = (self._slices or engine).gram(moved)
             else:
                 totals, product = engine.shift_and_gram(block, self.dtype, shift, factors)
-            engine.accumulate(self.matrix, product)
+            self._add_product(product)
             self._totals += totals
             if self._single:
                 self.largest = engine.xp.maximum(self.largest, totals[1, :])
+
+    def _add_product(self, product: Array) -> None:
+        if self.matrix is None:
+            self.matrix = self._engine.xp.astype(product, self._engine.xp.float64, copy=False)
+        else:
+            self._engine.accumulate(self.matrix, product)
 
     def _add_sparse(self, block: Any, factors: Array | None) -> None:
         engine, xp = self._engine, self._engine.xp
@@ -78,7 +85,9 @@ class Products:
         # Squares can underflow, and a column that varies must not pass for one of zeros.
         least = xp.minimum(xp.abs(sums), xp.full_like(sums, SMALLEST_NORMAL))
         self._totals += xp.stack([sums, xp.maximum(squares, least)])
-        if self.matrix is not None:
+        if self._is_full:
+            if self.matrix is None:
+                self.matrix = engine.zeros(block.shape[1], block.shape[1])
             sparse.add_gram(
                 self.matrix, block if factors is None else sparse.scale_rows(block, factors)
             )
@@ -86,8 +95,8 @@ class Products:
     def __iadd__(self, other: Self) -> Self:
         assert not self._slices, "A GPU makes its pass in one run."
         self._totals += other._totals
-        if self.matrix is not None:
-            self.matrix += other.matrix
+        if other.matrix is not None:
+            self._add_product(other.matrix)
         self.largest = self._engine.xp.maximum(self.largest, other.largest)
         return self
 

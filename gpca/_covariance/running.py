@@ -43,6 +43,7 @@ _LEAST_HELD_ROWS = 256  # unless that is fewer rows than this.
 _HELD_RANGE = 100
 # No sum of the squares of held rows can overflow if each value is below this.
 _LARGEST_HELD = (LARGEST_SQUARES / (4 * _HELD_ROWS)) ** 0.5
+_FLOATS = {"f": "float32", "d": "float64"}  # By their codes, since a name is slow to get.
 
 
 class _Held(NamedTuple):
@@ -150,6 +151,25 @@ class Running(NamedTuple):
             rows.n_samples, rows.total_weight, self.decay, engine=engine
         ), dropped
 
+    def with_plain(self, batch: Any) -> "Running | None":
+        """The same for a small NumPy matrix that is like the last, or else None.
+
+        To open it as a table would take three times as long as its product does.
+        """
+        last, engine = self.held[-1] if self.held else None, self.engine
+        if last is None or type(batch) is not np.ndarray or type(last.block) is not np.ndarray:
+            return None
+        is_alike = (batch.shape, batch.dtype) == (last.block.shape, last.block.dtype)
+        if not (is_alike and last.weights is None and last.dtype == _FLOATS.get(batch.dtype.char)):
+            return None
+        block, n_rows = batch.copy(), len(batch)
+        if not float(np.vdot(block, block)) < _LARGEST_HELD:  # Nor is NaN.
+            return None
+        assert engine
+        roomy = self._with_room(engine, *block.shape)
+        held = (*roomy.held, _Held(block, None, last.dtype, last.epsilon, self.decay))
+        return roomy._counting(n_rows, float(n_rows), self.decay, held=held)
+
     def settled(self) -> "Running":
         """With no batch held back."""
         if not (self.engine and self.held):
@@ -215,7 +235,10 @@ class Running(NamedTuple):
         n_held = self.n_samples - (self.summary.n_samples if self.summary else 0)
         decay = float(WIDE.divide(self.decay, self.held[0].decay))
         has_room = n_held + n_rows <= _most_held(width) and 1 / _HELD_RANGE < decay < _HELD_RANGE
-        return self if has_room else self._released(engine)
+        if has_room:
+            return self
+        with engine.scope():
+            return self._released(engine)
 
     def _with_held(self, rows: Rows, block: Array) -> "Running":
         weights = rows.kept_weights() if rows.is_weighted else None
@@ -231,12 +254,14 @@ class Running(NamedTuple):
 
     def _counting(self, n_samples: Any, weight: Any, decay: Decimal, **changes: Any) -> "Running":
         """With these rows, which joined at this decay, in the count and the total weight."""
-        common = min(decay, self.weight_decay) if np.count_nonzero(self.n_samples) else decay
-        weight = forgetting.times(weight, WIDE.divide(common, decay))
-        weight = weight + forgetting.times(self.weight, WIDE.divide(common, self.weight_decay))
+        common, earlier = decay, self.weight
+        if decay != self.weight_decay:
+            common = min(decay, self.weight_decay) if np.count_nonzero(self.n_samples) else decay
+            weight = forgetting.times(weight, WIDE.divide(common, decay))
+            earlier = forgetting.times(earlier, WIDE.divide(common, self.weight_decay))
         return self._replace(
             n_samples=self.n_samples + n_samples,
-            weight=weight,
+            weight=earlier + weight,
             weight_decay=common,
             **changes,
         )

@@ -6,14 +6,16 @@ It is the state of both `Moments`, and what `fit` folds an iterable or a Dask co
 import dataclasses
 from typing import Any
 
-from gpca._backends import HOST, Device, Engine, choose_engine, for_fitting
+from gpca._backends import FOR_TENSORS, HOST, Device, Engine, as_numpy, choose_engine, for_fitting
 from gpca._covariance.running import Running
 from gpca._inputs import (
     Dropped,
+    FeatureAxis,
     Names,
     Rows,
     as_batch,
     check_width,
+    inner_axis,
     match_names,
     with_small_integers,
 )
@@ -29,6 +31,7 @@ class Stream:
     device: Device = None  # As it was asked for.
     width: int | None = None
     names: Names | None = None
+    feature_axis: int | None = None
     has_int64: bool = False
 
     # For a stack
@@ -45,11 +48,16 @@ class Stream:
     fallback: str | None = None  # and why it had no GPU.
 
     def with_batch(
-        self, batch: Any, sample_weight: Any, feature_axis: int | None, *, drop: bool
+        self, batch: Any, sample_weight: Any, feature_axis: FeatureAxis, *, drop: bool
     ) -> "Stream":
         """With one more batch of a table."""
         if isinstance(batch, list | tuple) and not batch:
             return self
+        if self.running.engine is FOR_TENSORS:  # It saves half of a small update's time.
+            batch = as_numpy(batch)
+        is_plain = sample_weight is None and feature_axis is None
+        if is_plain and (running := self.running.with_plain(batch)):
+            return self.with_running(running)
         table = as_batch(batch, feature_axis, self.names)
         check_width(table, self.width, "the earlier batches have")
         engine = self._engine_for(table.home)
@@ -62,12 +70,19 @@ class Stream:
         changes: dict[str, Any] = {"running": running, "dropped": self.dropped + dropped}
         if running.n_samples > self.running.n_samples:  # With no rows, a batch settles nothing.
             changes |= {"width": table.width, "names": self.names or table.names}
+            changes["feature_axis"] = inner_axis(feature_axis)
             changes["has_int64"] = self.has_int64 or table.has_int64
         return dataclasses.replace(self, **changes)
 
+    def with_running(self, running: Running) -> "Stream":
+        """`dataclasses.replace` would take a third of a small update's time."""
+        stream = object.__new__(Stream)
+        vars(stream).update(vars(self), running=running)
+        return stream
+
     def settled(self) -> "Stream":
         """With no batch held back."""
-        return dataclasses.replace(self, running=self.running.settled())
+        return self.with_running(self.running.settled())
 
     def __add__(self, other: "Stream") -> "Stream":
         """The rows of both, on this one's device. Both must be settled."""
@@ -102,6 +117,7 @@ class Stream:
             running=self.running.plus(other.running, engine, order),
             width=other.width,
             names=self.names or other.names,
+            feature_axis=first.feature_axis,
             has_int64=self.has_int64 or other.has_int64,
             per_axis=first.per_axis,
             n_groups=first.n_groups,

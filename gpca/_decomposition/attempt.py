@@ -15,6 +15,7 @@ from gpca._inputs import Rows
 # A search is priced this much above its usual time, since it can stall and a direct method can't.
 OVERRUN = 1.5
 _QUICK_SEARCH = 0.85  # The share of its usual time, where a few variances stand out.
+_LOOSE_SEARCH = 0.6  # The same, where `tol` asks for three digits or fewer.
 FRACTION_GUESS = 128  # Components, where their number depends on the data.
 
 
@@ -29,6 +30,7 @@ class Shape:
     single: bool = True  # Whether float32 products are likely.
     sliced: bool = False  # Whether int8 slices may take the place of float64 in a Gram product.
     is_uneven: bool = False  # Whether a sample showed a few variances that stand out.
+    is_loose: bool = False
     read_seconds: float = 0.0  # To fetch one number again, from a disk, a frame or the host.
     column_reads: float = 1.0  # How many times over a pass by columns reads the data.
     traits: Traits = CPU
@@ -57,7 +59,9 @@ class Shape:
     @property
     def search_cost(self) -> float:
         """How many times its usual time a search is priced at."""
-        return _QUICK_SEARCH if self.is_uneven else OVERRUN
+        return (_QUICK_SEARCH if self.is_uneven else OVERRUN) * (
+            _LOOSE_SEARCH if self.is_loose else 1
+        )
 
     def result_bytes(self, n_components: int) -> int:
         """The components with two working copies, and about 24 numbers for each column."""

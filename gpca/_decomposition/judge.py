@@ -140,7 +140,10 @@ def _start_of_null_space(columns: Columns, spectrum: Spectrum, rank: Any, end: A
         units = xp.where(
             (places >= first) & (places < end), xp.linalg.diagonal(allowed) ** -0.5, 0.0
         )
-        values = stacks.eigh(xp, excess * units[..., None] * units[..., None, :])[0]
+        scaled = excess * units[..., None] * units[..., None, :]
+        if scaled.ndim == 2:
+            return not stacks.is_definite(_NO_EXCESS * stacks.identity(xp, scaled) - scaled)
+        values = stacks.eigh(xp, scaled)[0]
         return columns.number(xp.max(values, axis=-1, keepdims=True) > _NO_EXCESS)
 
     low, high = rank, stacks.either(xp, is_real_from(rank), end, rank)

@@ -21,6 +21,8 @@ _SPARSE_ENTRIES = 2**14  # In a sample of sparse rows. Counting them takes 0.1 m
 _AMPLE = 0.2  # If a row has this much variance left beside those before it, float32 will do.
 _SMALL, _SMALL_SCORES = 0.08, 0.008  # About the least that float32 products resolve, and scores.
 _NULL = 1e-10  # Less is only the rounding of the values.
+_NEARLY_NULL = 1e-6  # A Cholesky factor magnifies that, by the coefficients of a dependent row.
+_RANK_SHARE = 3  # A look at a third as many rows as the matrix has takes a fiftieth of its `eigh`.
 _FEW = 1 / 24  # To measure this share of the components again takes half as long as a float32 pass.
 
 
@@ -36,7 +38,7 @@ def first_look(rows: Rows, count: int, *, center: bool) -> Guess:
     """The guess for `count` components, from a few more rows than that."""
     size = count + _SPARE_ROWS
     if size > min(rows.n_samples // _FIRST_SHARE, _LARGEST_SAMPLE // 2):
-        return Guess()
+        return Guess(rank=_low_rank(rows, count, center=center))
     units = _unit_columns(rows, size, center=center)
     if len(units) <= count + 1:  # A mask has left too few rows to tell.
         return Guess()
@@ -49,6 +51,20 @@ def first_look(rows: Rows, count: int, *, center: bool) -> Guess:
         is_uneven=bool(width * variances.var() > UNEVEN * len(variances) * variances.mean() ** 2),
         may_be_small=not _is_ample(products, count, width),
     )
+
+
+def _low_rank(rows: Rows, count: int, *, center: bool) -> int:
+    """The rank if it is below a large count, and low enough for a sample to show, or else 0."""
+    size = min(count + _SPARE_ROWS, min(rows.n_samples, rows.table.width) // _RANK_SHARE)
+    if size <= _SPARE_ROWS:
+        return 0
+    products = HOST.gram(_unit_columns(rows, size, center=center).T)
+    # Cholesky's diagonal holds the distance of each row from the span of the rows before it.
+    distances = np.linalg.cholesky(products + _NULL * np.eye(len(products))).diagonal() ** 2
+    if np.median(distances[-_SPARE_ROWS // 2 :]) > _NEARLY_NULL:
+        return 0
+    rank = int(np.count_nonzero(np.linalg.eigvalsh(products) > _NULL))
+    return rank if rank < min(count, len(products) - _SPARE_ROWS // 2) else 0
 
 
 def look_at_entries(rows: Rows) -> Guess:

@@ -42,6 +42,7 @@ _NARROW = 128  # With no more columns than this, the covariance costs less than 
 # where every variance is wanted.
 _TOO_NARROW, _TOO_NARROW_FOR_ALL = 44, 60
 _FINEST_SINGLE_TOL = 2e-6  # float32 products seldom do better.
+_LOOSE_TOL = 1e-3
 _MOST_UPLOADED = 2**26  # Numbers from the host that a card with fast float64 keeps, to read again.
 _FINEST_SLICED_TOL = 1e-7  # The error bound of slices is up to a third of this.
 _SMALL_PRODUCT = 1e8  # Multiply-adds. Fewer take about a millisecond, even in float64.
@@ -51,7 +52,7 @@ _WIDE = 512  # With so many columns, a shifted copy takes under a tenth of the t
 _CHEAP_COPY = 2**18  # Numbers. Shifting so few takes no longer than sampling them does.
 _NEARLY_ALL = 0.9  # The smallest variances of a whole spectrum are seldom within float32's reach.
 _QUICK_FIT = 0.01  # Seconds. A pilot would add over a twentieth to a quicker fit.
-_PER_VECTOR = 8  # With so many columns for each vector, a thin pass beats a whole float64 product.
+_PER_VECTOR = 3  # With so many columns for each vector, a thin pass beats a whole float64 product.
 
 
 def plan(rows: Rows, request: Request) -> tuple[Attempt, ...]:
@@ -108,6 +109,7 @@ def _shape(rows: Rows, request: Request) -> Shape:
         density=table.density if rows.is_sparse else None,
         single=_repays_single(rows, request),
         sliced=traits.has_slices and table.fits_single and request.tol >= _FINEST_SLICED_TOL,
+        is_loose=request.tol >= _LOOSE_TOL,
         read_seconds=table.read_cost * CPU.product,
         column_reads=max(1, table.column_grain * table.n_rows / READ_LIMIT),
         traits=traits,

@@ -11,6 +11,7 @@ from gpca._backends import Array, Device, Engine, guarded, sparse, usable_device
 from gpca._gaps.filler import FilledFirst, Filler
 from gpca._gaps.table import FilledTable
 from gpca._inputs import (
+    FeatureAxis,
     Names,
     Rows,
     as_names,
@@ -26,6 +27,7 @@ from gpca._inputs import (
     refuse_bad_value,
     spans,
 )
+from gpca._inputs.axes import axis_of_result, with_axes_of
 from gpca._inputs.names import labels_along
 from gpca._inputs.table import library_of
 from gpca._projection.row_map import RowMap
@@ -41,7 +43,7 @@ class Imputer:
         self._as_floats = RowMap(function, names, names, "the model has")
 
     @guarded
-    def run(self, X: Any, feature_axis: int | None, device: Device, out: Any = None) -> Any:
+    def run(self, X: Any, feature_axis: FeatureAxis, device: Device, out: Any = None) -> Any:
         if out is not None:
             return self._as_floats.run(X, feature_axis, device, out)
         if is_dask(X):
@@ -52,25 +54,25 @@ class Imputer:
             return list(batches) if isinstance(X, list | tuple) else batches
         if sparse.is_sparse(X) and len(X.shape) == 2:
             return self._of_sparse(X, feature_axis)
-        filled = self._as_floats.run(X, feature_axis, device)
+        filled = with_axes_of(X, self._as_floats.run(X, feature_axis, device), feature_axis)
         if hasattr(type(X), "indexes") and self._names:
             return _merged_labelled(X, filled, feature_axis, self._names)
         if index_of(X) is not None and not is_frame(X) and index_of(filled) is not None:
             return _merged_row(X, filled)
         return self._merged(X, filled) if is_frame(X) and is_frame(filled) else filled
 
-    def _of_batch(self, feature_axis: int | None, device: Device, index: int, batch: Any) -> Any:
+    def _of_batch(self, feature_axis: FeatureAxis, device: Device, index: int, batch: Any) -> Any:
         with in_batch(index):
             return self.run(check_batch(batch), feature_axis, device)
 
-    def _of_dask(self, X: Any, feature_axis: int | None, device: Device) -> Any:
+    def _of_dask(self, X: Any, feature_axis: FeatureAxis, device: Device) -> Any:
         filled = self._as_floats.run(X, feature_axis, device)
         if not hasattr(type(X), "columns"):
-            return filled
+            return with_axes_of(X, filled, feature_axis)
         # Which columns have gaps isn't known yet, so every feature is replaced.
         return X.map_partitions(_with_columns, filled)
 
-    def _of_sparse(self, X: Any, feature_axis: int | None) -> Any:
+    def _of_sparse(self, X: Any, feature_axis: FeatureAxis) -> Any:
         """Only the stored values are filled, where they are, so the result is as sparse as X."""
         table = as_table(X, feature_axis)
         check_width(table, self._width, "the model has")
@@ -96,9 +98,11 @@ class Imputer:
         return _with_columns(frame, filled, np.flatnonzero(has_gaps).tolist())
 
 
-def _merged_labelled(array: Any, filled: Any, feature_axis: int | None, names: Names) -> Any:
+def _merged_labelled(array: Any, filled: Any, feature_axis: FeatureAxis, names: Names) -> Any:
     """The values of a DataArray in its own order, where `filled` has them in the model's."""
-    axis = -1 if feature_axis is None else feature_axis
+    if isinstance(feature_axis, tuple) and len(feature_axis) > 1:  # They go by position.
+        return filled
+    axis = axis_of_result(feature_axis, filled.ndim)
     if (found := labels_along(array, axis)) is None or found == names:
         return filled
     merged = np.array(array, filled.dtype)

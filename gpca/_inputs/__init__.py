@@ -12,7 +12,8 @@ On the way back, `Table.wrap` makes a result the same kind of thing as the input
 To add a kind of input, subclass `Table`, and give it a line in `as_table`.
 """
 
-from gpca._inputs.array import ArrayTable, check_feature_axis
+from gpca._inputs.array import ArrayTable
+from gpca._inputs.axes import FeatureAxis, axis_of_result, check_feature_axes, inner_axis
 from gpca._inputs.bad_values import (
     Dropped,
     drop_missing,
@@ -47,6 +48,7 @@ __all__ = [
     "ArrayTable",
     "Block",
     "Dropped",
+    "FeatureAxis",
     "Names",
     "Progress",
     "Rows",
@@ -57,8 +59,9 @@ __all__ = [
     "as_batch",
     "as_names",
     "as_table",
+    "axis_of_result",
     "check_batch",
-    "check_feature_axis",
+    "check_feature_axes",
     "check_width",
     "drop_missing",
     "each_batch",
@@ -69,6 +72,7 @@ __all__ = [
     "in_batch",
     "in_groups",
     "index_of",
+    "inner_axis",
     "is_array_like",
     "is_batches",
     "is_dask",

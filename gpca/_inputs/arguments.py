@@ -2,8 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from gpca._inputs.values import host_numbers
 from gpca._warnings import Refused, brief
 
 _SCALES = ("standard", "correlation", "minmax")
+
+
+class _Array(Protocol):
+    @property
+    def shape(self) -> Any: ...
+
+
+Scale: TypeAlias = Literal["standard", "correlation", "minmax"] | Sequence[float] | _Array | None
 
 
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:

@@ -2,17 +2,17 @@
 
 import contextlib
 import math
-import numbers
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gpca._backends import HOST, Array, engine_of
+from gpca._backends.base import Item
+from gpca._inputs.axes import FeatureAxis, check_feature_axes
 from gpca._inputs.table import ALL, READ_LIMIT, Table
 from gpca._inputs.values import floats_of_objects, real_dtype, refuse_unreadable, with_nan
-from gpca._warnings import brief
 
 # What it costs to fetch one number, in multiply-adds, for the choice of solver.
 _COST_OF_DISK = 300.0
@@ -21,17 +21,20 @@ _COST_OF_CAST = 20.0
 
 
 class ArrayTable(Table):
-    """One axis holds the features. The rows are the other axes, flattened in C order."""
+    """Some axes hold the features, and the others the rows. Each set is flattened in C order."""
 
-    def __init__(self, array: Any, feature_axis: int | None = None) -> None:
+    def __init__(self, array: Any, feature_axis: FeatureAxis = None) -> None:
         self.array = plain(array)
         self.dtype = real_dtype(self.array.dtype)
         self.has_int64 = self.dtype.endswith("int64") or getattr(array.dtype, "kind", "") == "O"
         self.home = engine_of(array)
-        shape = tuple(int(size) for size in array.shape)
-        self.feature_axis = check_feature_axis(shape, feature_axis)
-        self.width = shape[self.feature_axis]
-        self._others = shape[: self.feature_axis] + shape[self.feature_axis + 1 :]
+        self.shape = shape = tuple(map(int, array.shape))
+        self.axes = check_feature_axes(shape, feature_axis)
+        self._row_axes = tuple(axis for axis in range(len(shape)) if axis not in self.axes)
+        self.feature_axis, self.feature_shape = min(self.axes), tuple(shape[i] for i in self.axes)
+        self.width = math.prod(self.feature_shape)
+        self._others = tuple(shape[axis] for axis in self._row_axes)
+        self._is_matrix = self.axes == (1,) and len(shape) == 2
         self.n_rows = math.prod(self._others)
         self._on_disk = self.home == HOST and not isinstance(self.array, np.ndarray)
         # Nothing says that an unknown reader is safe to share between threads.
@@ -47,8 +50,8 @@ class ArrayTable(Table):
         grain = math.prod(self._others[1:])
         chunks = getattr(self.array, "chunks", None) if self._on_disk else None
         if chunks and all(isinstance(size, int) for size in chunks):
-            grain *= chunks[1 if self.feature_axis == 0 else 0]
-            self.column_grain = chunks[self.feature_axis]
+            grain *= chunks[self._row_axes[0]]
+            self.column_grain = chunks[self.axes[0]] * math.prod(self.feature_shape[1:])
         self.row_grain = max(1, min(grain, READ_LIMIT // max(1, self.width)))
 
     @property
@@ -57,11 +60,13 @@ class ArrayTable(Table):
 
     def locate(self, row: int, column: int) -> str:
         where = super().locate(row, column)
-        if len(self._others) == 1:
+        if len(self._others) == len(self.axes) == 1:
             return where
-        index = [int(i) for i in np.unravel_index(row, self._others)]
-        index.insert(self.feature_axis, column)
-        return f"{where} (index {tuple(index)})"
+        places = (
+            *np.unravel_index(row, self._others),
+            *np.unravel_index(column, self.feature_shape),
+        )
+        return f"{where} (index {self._placed(map(int, places))})"
 
     def _line_without(self, columns: list[int]) -> str | None:
         if not isinstance(self.array, np.ndarray):
@@ -71,22 +76,26 @@ class ArrayTable(Table):
     def _line_without_empty(self) -> str | None:
         if not isinstance(self.array, np.ndarray):
             return None
-        return f"X.compress((X == X).any(axis={self._row_axes}), axis={self.feature_axis})"
+        return f"X.compress((X == X).any(axis={self._shown_row_axes}), axis={self.feature_axis})"
 
     @property
-    def _row_axes(self) -> int | tuple[int, ...]:
-        axes = tuple(axis for axis in range(len(self._others) + 1) if axis != self.feature_axis)
-        return axes[0] if len(axes) == 1 else axes
+    def _shown_row_axes(self) -> int | tuple[int, ...]:
+        return self._row_axes[0] if len(self._row_axes) == 1 else self._row_axes
+
+    def line_without_empty(self, columns: list[int]) -> str | None:
+        return super().line_without_empty(columns) if len(self.axes) == 1 else None
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
-        xp = self.home.xp
-        if len(self._others) == 1 and self.feature_axis == 1:
+        if self._is_matrix:
             return self._fetch((rows, columns))
-        parts = []
-        for box in _boxes(self._others, rows.start, rows.stop):
-            part = xp.moveaxis(self._fetch(self._index(box, columns)), self.feature_axis, -1)
-            parts.append(xp.reshape(part, (-1, part.shape[-1])))
-        return parts[0] if len(parts) == 1 else xp.concat(parts)
+        sides: list[tuple[slice, ...]] = [(columns,)]
+        if len(self.axes) > 1:
+            sides = list(_boxes(self.feature_shape, *columns.indices(self.width)[:2]))
+        strips = [
+            self._joined([self._flat(box + side) for side in sides], axis=1)
+            for box in _boxes(self._others, rows.start, rows.stop)
+        ]
+        return self._joined(strips, axis=0)
 
     def write(self, rows: slice, block: Array) -> None:
         """Store a block. Only a result or an `out` is ever written to."""
@@ -95,12 +104,23 @@ class ArrayTable(Table):
             shape = tuple(side.stop - side.start for side in box)
             part = block[done : done + math.prod(shape), :]
             done += math.prod(shape)
-            part = xp.moveaxis(xp.reshape(part, (*shape, self.width)), -1, self.feature_axis)
+            part = xp.reshape(part, shape + self.feature_shape)
+            part = xp.permute_dims(part, self._placed(range(part.ndim)))
             with self._lock:
-                self.array[self._index(box, ALL)] = part
+                self.array[self._placed(box + (ALL,) * len(self.axes))] = part
 
-    def _index(self, box: tuple[slice, ...], columns: slice) -> tuple[slice, ...]:
-        return (*box[: self.feature_axis], columns, *box[self.feature_axis :])
+    def _placed(self, items: Iterable[Item]) -> tuple[Item, ...]:
+        """Items for the rows' axes and then the features', in the order of the array's axes."""
+        by_axis = dict(zip(self._row_axes + self.axes, items, strict=True))
+        return tuple(by_axis[axis] for axis in sorted(by_axis))
+
+    def _flat(self, box: tuple[slice, ...]) -> Array:
+        xp = self.home.xp
+        part = xp.permute_dims(self._fetch(self._placed(box)), self._row_axes + self.axes)
+        return xp.reshape(part, (-1, math.prod(part.shape[len(self._others) :])))
+
+    def _joined(self, parts: list[Array], axis: int) -> Array:
+        return parts[0] if len(parts) == 1 else self.home.xp.concat(parts, axis=axis)
 
     def _fetch(self, index: tuple[slice, ...]) -> Array:
         if not self._on_disk:
@@ -115,32 +135,6 @@ class ArrayTable(Table):
             return plain(part)
         self.has_mask |= bool(np.ma.is_masked(part))
         return with_nan(part, self.exact_dtype)
-
-
-def check_feature_axis(shape: tuple[int, ...], feature_axis: int | None) -> int:
-    ndim = len(shape)
-    if ndim < 2:
-        raise ValueError(
-            f"X has {ndim} dimension(s), shape {shape}, and needs 2: rows by columns. Use "
-            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
-        )
-    if feature_axis is None:
-        if ndim == 2:
-            return 1
-        raise ValueError(
-            f"X has {ndim} dimensions, shape {shape}. For one PCA of all its rows, say which axis "
-            "holds the features: feature_axis=-1 for (B, T, D), or feature_axis=1 for "
-            "(B, C, H, W). For one row per image, use X.reshape(len(X), -1). For several PCAs, "
-            "such as one for each head or patch, use gpca.many."
-        )
-    if isinstance(feature_axis, bool) or not isinstance(feature_axis, numbers.Integral):
-        raise TypeError(f"feature_axis={brief(feature_axis)} is not an axis. Pass an integer.")
-    if not -ndim <= feature_axis < ndim:
-        raise ValueError(
-            f"feature_axis={feature_axis} is out of range for shape {shape}. "
-            f"Pass an axis from {-ndim} to {ndim - 1}."
-        )
-    return int(feature_axis) % ndim
 
 
 def plain(array: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.fields import is_table, likeliest, likeness, n_axes
 from gpca._inputs.kinds import (
     as_array,
@@ -20,7 +21,7 @@ from gpca._warnings import DataWarning, warn
 _MOST_FIELDS = 3  # A loader's tuple of more arrays than this, all alike, is a list of sequences.
 
 
-def as_batch(batch: Any, feature_axis: int | None, names: Names | None) -> Table:
+def as_batch(batch: Any, feature_axis: FeatureAxis, names: Names | None) -> Table:
     """A batch to be fitted. It may have no other columns than the earlier batches' `names`."""
     batch = check_batch(batch)
     if not is_plain_array(batch) and is_array_like(batch):
@@ -38,7 +39,7 @@ def each_batch(batches: Iterable[Any]) -> Iterator[tuple[int, Any]]:
         yield index, batch
 
 
-def stack(batches: Iterable[Any], feature_axis: int | None) -> Table:
+def stack(batches: Iterable[Any], feature_axis: FeatureAxis) -> Table:
     """A list of batches, as one table."""
     parts: list[Table] = []
     names = None

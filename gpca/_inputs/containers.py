@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.fields import likeliest
 from gpca._inputs.table import library_of
 from gpca._inputs.values import host_numbers
@@ -22,7 +23,7 @@ def is_torch_dataset(data: Any) -> bool:
     return not hasattr(data, "shape") and not hasattr(data, "__iter__")
 
 
-def rows_of_dataset(dataset: Any, feature_axis: int | None) -> Any:
+def rows_of_dataset(dataset: Any, feature_axis: FeatureAxis) -> Any:
     """The items of a torch dataset, as an array or as something that is sliced like one."""
     if not len(dataset):
         raise ValueError("X has no rows. Pass at least 2 rows that take part.")

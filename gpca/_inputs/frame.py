@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpca._backends import Array
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.names import Names, are_few, as_names, find_names, index_of, match_names, some_of
 from gpca._inputs.table import ALL, LONG_INTEGERS, Table, library_of, promote
 from gpca._inputs.vectors import VectorTable, holds_vectors
@@ -198,7 +199,7 @@ def is_frame(value: object) -> bool:
     return hasattr(type(value), "columns") and library_of(value) in (*_SOURCES, "narwhals")
 
 
-def open_frame(frame: Any, feature_axis: int | None, names: Names | None, *, pick: bool) -> Table:
+def open_frame(frame: Any, feature_axis: FeatureAxis, names: Names | None, *, pick: bool) -> Table:
     """The frame's columns of numbers or, if its only column holds vectors, those."""
     if hasattr(type(frame), "collect"):
         raise TypeError("X is a lazy frame. Pass X.collect(), or an iterable of its batches.")
@@ -216,7 +217,7 @@ class FrameTable(Table):
     read_cost = 50.0
 
     def __init__(
-        self, frame: Any, feature_axis: int | None, names: Names | None, *, pick: bool = True
+        self, frame: Any, feature_axis: FeatureAxis, names: Names | None, *, pick: bool = True
     ) -> None:
         if feature_axis not in (None, 1, -1):
             raise ValueError("A dataframe's features are its columns. Leave out feature_axis.")

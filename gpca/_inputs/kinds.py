@@ -10,6 +10,7 @@ import numpy as np
 
 from gpca._backends import HOST, engine_of, sparse
 from gpca._inputs.array import ArrayTable
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.containers import is_torch_dataset, refuse_container, rows_of_dataset
 from gpca._inputs.fields import is_table, likeliest
 from gpca._inputs.frame import is_frame, open_frame
@@ -62,7 +63,7 @@ def is_array_like(data: Any) -> bool:
 
 
 def as_table(
-    data: Any, feature_axis: int | None = None, names: Names | None = None, *, pick: bool = True
+    data: Any, feature_axis: FeatureAxis = None, names: Names | None = None, *, pick: bool = True
 ) -> Table:
     """One table. If the data has names of its own, its columns are put in the order of `names`.
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpca._backends import Array
 from gpca._inputs.array import ArrayTable
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.names import Names, find_names, labels_along, match_names
 
 
@@ -13,21 +14,22 @@ class LabelledTable(ArrayTable):
     """A DataArray. If its features have no coordinate, they go by position."""
 
     def __init__(
-        self, array: Any, feature_axis: int | None, names: Names | None, *, pick: bool
+        self, array: Any, feature_axis: FeatureAxis, names: Names | None, *, pick: bool
     ) -> None:
         try:
             super().__init__(array, feature_axis)
         except ValueError as error:  # A DataArray has no `reshape`.
             raise ValueError(str(error).replace("X.reshape", "X.values.reshape")) from None
         self._places = None
-        found = labels_along(array, self.feature_axis)
+        found = labels_along(array, self.feature_axis) if len(self.axes) == 1 else None
         # The names of scores are gpca's own, so a user's numbering of them is no mismatch.
         if found is None or (names and names[0] == "PC1" and "PC1" not in found):
             return
         self.names = names or found
         if self.names != found:
             self._places = np.array((find_names if pick else match_names)(found, self.names))
-            self.width = len(self._places)
+            self.width, self.feature_shape = len(self._places), self._places.shape
+            self.shape = self.shape_with(self.width)
 
     def _fetch(self, index: tuple[slice, ...]) -> Array:
         if self._places is None:

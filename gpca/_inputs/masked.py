@@ -6,6 +6,7 @@ import numpy as np
 
 from gpca._backends import Array
 from gpca._inputs.array import ArrayTable
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.values import with_nan
 
 _COST_OF_MASK = 20.0  # Multiply-adds for each number, which is copied into its block.
@@ -20,7 +21,7 @@ class MaskedTable(ArrayTable):
 
     has_mask = True
 
-    def __init__(self, masked: Any, feature_axis: int | None) -> None:
+    def __init__(self, masked: Any, feature_axis: FeatureAxis) -> None:
         if masked.dtype == object:  # What lies under the mask need not be a number.
             masked = np.ma.array(masked.filled(np.nan), mask=masked.mask)
         super().__init__(masked.data, feature_axis)
@@ -35,5 +36,5 @@ class MaskedTable(ArrayTable):
         return f"X.take(numpy.delete(range({self.width}), {columns}), axis={self.feature_axis})"
 
     def _line_without_empty(self) -> str:
-        present = f"numpy.ma.masked_invalid(X).count(axis={self._row_axes}) > 0"
+        present = f"numpy.ma.masked_invalid(X).count(axis={self._shown_row_axes}) > 0"
         return f"X.compress({present}, axis={self.feature_axis})"

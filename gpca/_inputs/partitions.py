@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpca._backends import Device, device_name, sparse
-from gpca._inputs.array import check_feature_axis
+from gpca._inputs.axes import FeatureAxis, check_feature_axes
 from gpca._inputs.frame import is_frame
 from gpca._inputs.kinds import as_table, check_width, is_dask
 from gpca._inputs.names import Names
@@ -21,11 +21,11 @@ Part = TypeVar("Part")
 _FAN_IN = 4  # A merge holds this many covariances at once.
 
 
-def width_of(data: Any, feature_axis: int | None) -> int:
+def width_of(data: Any, feature_axis: FeatureAxis) -> int:
     """The number of features, once the collection is known to be a table of numbers."""
     if not _is_array(data):
         return as_table(_meta_of_frame(data, None), feature_axis).width
-    width = data.shape[check_feature_axis(data.shape, feature_axis)]
+    width = math.prod(data.shape[axis] for axis in check_feature_axes(data.shape, feature_axis))
     as_table(_readable(data._meta), feature_axis)
     if math.isnan(width):
         raise ValueError("The number of columns is unknown. Call X.compute_chunk_sizes() first.")
@@ -73,7 +73,7 @@ def worker_memory() -> float:
 def reduce_rows(
     data: Any,
     sample_weight: Any,
-    feature_axis: int | None,
+    feature_axis: FeatureAxis,
     summarise: Callable[[int, Any, Any], Part],
     merge: Callable[..., Part],
 ) -> Part:
@@ -96,7 +96,7 @@ def reduce_rows(
 
 
 def map_rows(
-    data: Any, row_map: Any, widths: tuple[int, int], feature_axis: int | None, device: Device
+    data: Any, row_map: Any, widths: tuple[int, int], feature_axis: FeatureAxis, device: Device
 ) -> Any:
     """The lazy result of a `RowMap`. Mapping no rows here first refuses wrong columns at once."""
     import dask
@@ -108,15 +108,18 @@ def map_rows(
         return data.map_partitions(_map, *options, meta=meta)
     if data.ndim == 1 and feature_axis in (None, 0, -1):
         return map_rows(data[None, :], row_map, widths, None, device)[0]
-    width, axis = width_of(data, feature_axis), check_feature_axis(data.shape, feature_axis)
-    shape = [width if i == axis else 0 for i in range(data.ndim)]
+    width_of(data, feature_axis)
+    axes = check_feature_axes(data.shape, feature_axis)
+    shape = [size if axis in axes else 0 for axis, size in enumerate(data.shape)]
     no_rows = np.empty_like(sparse.dense(_readable(data._meta)), shape=shape)
-    meta = row_map.run(no_rows, feature_axis, None)
-    chunks = (*data.chunks[:axis], (widths[1],), *data.chunks[axis + 1 :])
-    return _whole_rows(data, axis).map_blocks(_map, *options, chunks=chunks, meta=meta)
+    meta, (first, *merged) = row_map.run(no_rows, feature_axis, None), sorted(axes)
+    chunks = [sizes for axis, sizes in enumerate(data.chunks) if axis not in merged]
+    chunks[first] = (widths[1],)
+    whole = _whole_rows(data, axes)
+    return whole.map_blocks(_map, *options, chunks=chunks, drop_axis=merged, meta=meta)
 
 
-def each_partition(data: Any, feature_axis: int | None) -> Iterator[Any]:
+def each_partition(data: Any, feature_axis: FeatureAxis) -> Iterator[Any]:
     """The partitions in order, each computed and brought here only when it is asked for."""
     parts = _partitions(_whole_rows(data, feature_axis), alone=True)
     return (_readable(part.compute()) for part in parts)
@@ -126,7 +129,7 @@ def _summarise(summarise: Callable[..., Part], index: int, rows: Any, weights: A
     return summarise(index, _readable(rows), weights)
 
 
-def _map(rows: Any, row_map: Any, feature_axis: int | None, device: Device) -> Any:
+def _map(rows: Any, row_map: Any, feature_axis: FeatureAxis, device: Device) -> Any:
     return row_map.run(_readable(rows), feature_axis, device)
 
 
@@ -162,11 +165,12 @@ def _readable(chunk: Any) -> Any:
     return chunk.to_scipy_sparse() if chunk.ndim == 2 and chunk.fill_value == 0 else chunk.todense()
 
 
-def _whole_rows(data: Any, feature_axis: int | None) -> Any:
+def _whole_rows(data: Any, feature_axis: FeatureAxis) -> Any:
     if not _is_array(data):
         return data
     # Joining neighbours needs no shuffle, which would start again whenever a worker was lost.
-    return data.rechunk({check_feature_axis(data.shape, feature_axis): -1}, method="tasks")
+    axes = check_feature_axes(data.shape, feature_axis)
+    return data.rechunk(dict.fromkeys(axes, -1), method="tasks")
 
 
 def _partitions(data: Any, *, alone: bool = False) -> list[Any]:
@@ -180,14 +184,14 @@ def _partitions(data: Any, *, alone: bool = False) -> list[Any]:
     return list((data.simplify() if alone else data).to_delayed(optimize_graph=False))
 
 
-def _like_rows(weights: Any, data: Any, feature_axis: int | None) -> Any:
+def _like_rows(weights: Any, data: Any, feature_axis: FeatureAxis) -> Any:
     """The weights, split as the rows are."""
     import dask.array
 
     chunks: tuple[tuple[float, ...], ...] = ((math.nan,) * data.npartitions,)
     if _is_array(data):
-        axis = check_feature_axis(data.shape, feature_axis)
-        chunks = data.chunks[:axis] + data.chunks[axis + 1 :]
+        axes = check_feature_axes(data.shape, feature_axis)
+        chunks = tuple(sizes for axis, sizes in enumerate(data.chunks) if axis not in axes)
     shape = tuple(sum(sizes) for sizes in chunks)
     if any(map(math.isnan, shape)):
         if (

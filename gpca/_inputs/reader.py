@@ -7,6 +7,7 @@ import numpy as np
 
 from gpca._backends import Array, sparse
 from gpca._inputs.array import ArrayTable
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.sparse import canonical
 from gpca._inputs.table import ALL, READ_LIMIT, spans
 from gpca._inputs.values import real_dtype
@@ -17,7 +18,7 @@ _PROBED = 2**20  # Numbers, counting zeros, read to find out whether the slices 
 class ReaderTable(ArrayTable):
     """Its slices may be dense or, like those of a backed AnnData's `X`, sparse."""
 
-    def __init__(self, reader: Any, feature_axis: int | None) -> None:
+    def __init__(self, reader: Any, feature_axis: FeatureAxis) -> None:
         super().__init__(reader, feature_axis)
         self.column_grain = self.width
         # A netCDF variable gives the dtype that it is packed in, and unpacks its slices to floats.
@@ -25,7 +26,7 @@ class ReaderTable(ArrayTable):
             self.dtype = real_dtype(reader[:1].dtype)
 
     def before_reading(self) -> ArrayTable:
-        return ArrayTable(self.array, self.feature_axis)
+        return ArrayTable(self.array, self.axes)
 
     @property
     def is_sparse(self) -> bool:  # type: ignore[override]
@@ -38,7 +39,7 @@ class ReaderTable(ArrayTable):
     @functools.cached_property
     def _sparse_density(self) -> float | None:
         """That of the first rows, or None if they are dense."""
-        if len(self.row_shape) != 1 or self.feature_axis != 1:
+        if not self._is_matrix:
             return None
         with self._lock:
             first = self.array[: min(self.n_rows, max(1, _PROBED // max(1, self.width)))]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpca._backends import Device
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.kinds import as_table, is_batches, is_dask
 from gpca._inputs.names import Names, as_names, some_of
 from gpca._inputs.progress import Progress
@@ -18,7 +19,7 @@ HOW_TO_FILL = "with missing='mean', or with missing='impute' and a small n_compo
 class Reading:
     sample_weight: Any
     missing: Literal["raise", "drop", "mean", "impute"]
-    feature_axis: int | None
+    feature_axis: FeatureAxis
     feature_names: Names | None
     device: Device
     progress: Progress
@@ -65,7 +66,7 @@ def check_feature_names(given: Any) -> Names:
     return names
 
 
-def peek_names(X: Any, feature_axis: int | None) -> Names | None:
+def peek_names(X: Any, feature_axis: FeatureAxis) -> Names | None:
     """The columns' names, as far as they are known before any row is read."""
     if is_dask(X):
         return as_names(getattr(X, "columns", ()))

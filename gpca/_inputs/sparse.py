@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import Array, engine_of, sparse
-from gpca._inputs.array import check_feature_axis
+from gpca._inputs.axes import FeatureAxis, check_feature_axes
 from gpca._inputs.table import ALL, Table, spans
 from gpca._inputs.values import real_dtype
 
@@ -18,8 +18,8 @@ class SparseTable(Table):
     is_sparse = True
     _places: NDArray[np.intp] | None = None  # Each column's place in the user's X, after `only`.
 
-    def __init__(self, matrix: Any, feature_axis: int | None = None) -> None:
-        if len(matrix.shape) > 2 or check_feature_axis(matrix.shape, feature_axis) != 1:
+    def __init__(self, matrix: Any, feature_axis: FeatureAxis = None) -> None:
+        if len(matrix.shape) > 2 or check_feature_axes(matrix.shape, feature_axis) != (1,):
             raise ValueError(
                 "A sparse X must have 2 dimensions, with the features in its columns. "
                 "Reshape or transpose it, and leave out feature_axis."

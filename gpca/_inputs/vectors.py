@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import Array
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.names import index_of
 from gpca._inputs.table import ALL, LONG_INTEGERS, Table, library_of, promote, spans
 from gpca._inputs.values import host_numbers, real_dtype
@@ -156,7 +157,7 @@ def in_groups(batches: Any) -> Iterator[Any]:
 class VectorTable(Table):
     """A column for which `holds_vectors` is true."""
 
-    def __init__(self, column: Any, feature_axis: int | None) -> None:
+    def __init__(self, column: Any, feature_axis: FeatureAxis) -> None:
         if feature_axis not in (None, 1, -1):
             raise ValueError(
                 "The features of a column of vectors are its entries. Leave out feature_axis."

@@ -10,16 +10,17 @@ It wraps a `Result`, as `Models` does.
 
 import dataclasses
 import functools
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpca import _storage
 from gpca._backends import Device, HostArray, guarded
 from gpca._backends.tracing import untraced
 from gpca._decomposition.count import Count, apply_rule, check_count, check_count_fits
 from gpca._gaps import Filler, Imputer, expectation_under, least_squares_under
-from gpca._inputs import Names, match_names
+from gpca._inputs import FeatureAxis, Names, match_names
 from gpca._inputs.arguments import check_flag
 from gpca._model import describe, shared
 from gpca._model.derived import (
@@ -33,6 +34,14 @@ from gpca._projection.row_map import RowMap
 from gpca._projection.scores import to_rows
 from gpca._result import ARRAYS, Result, Whiten
 from gpca._storage import results
+
+
+class _Tensor(Protocol):
+    def requires_grad_(self) -> Any: ...
+
+
+Tensor = TypeVar("Tensor", bound=_Tensor)
+Floats = NDArray[np.floating[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -175,9 +184,18 @@ class Model(_storage.Saved):
 
     # Projecting
 
+    @overload
+    def transform(self, X: NDArray[Any], *, feature_axis: FeatureAxis = None) -> Floats: ...
+    @overload
+    def transform(self, X: Tensor, *, feature_axis: FeatureAxis = None) -> Tensor: ...
+    @overload
+    def transform(
+        self, X: Any, *, feature_axis: FeatureAxis = None, device: Device = None, out: Any = None
+    ) -> Any: ...
+
     @untraced
     def transform(
-        self, X: Any, *, feature_axis: int | None = None, device: Device = None, out: Any = None
+        self, X: Any, *, feature_axis: FeatureAxis = None, device: Device = None, out: Any = None
     ) -> Any:
         """The scores, `((X - mean) / scale) @ components.T`, whitened if the model is.
 
@@ -185,7 +203,8 @@ class Model(_storage.Saved):
             X: Rows of any kind that `fit` takes, or one 1-D row. A model fitted with
                 `missing="mean"` or `"impute"` fills their gaps first. With any other, NaN spoils
                 its own row alone.
-            feature_axis: The axis that holds the features, above two dimensions.
+            feature_axis: The axis that holds the features, above two dimensions. The scores take
+                its place, or that of the first of several.
             device: Where the arithmetic runs. It never changes the type that comes back.
             out: A writable float array to fill and return, such as a memory map.
 
@@ -202,7 +221,7 @@ class Model(_storage.Saved):
         self,
         scores: Any,
         *,
-        feature_axis: int | None = None,
+        feature_axis: FeatureAxis = None,
         device: Device = None,
         out: Any = None,
     ) -> Any:
@@ -218,7 +237,7 @@ class Model(_storage.Saved):
         X: Any,
         *,
         shrink: bool = True,
-        feature_axis: int | None = None,
+        feature_axis: FeatureAxis = None,
         device: Device = None,
         out: Any = None,
     ) -> Any:

@@ -14,7 +14,10 @@ _SINGLE_RANGE = 1e30
 
 @dataclass(frozen=True)
 class Affine:
-    """x ↦ ((x - shift) @ first + bias) @ second + lift. A part that is None is skipped."""
+    """x ↦ ((x - shift) @ first + bias) @ second + lift. A part that is None is skipped.
+
+    The parts of a stack's map have leading axes, which broadcast with those of x.
+    """
 
     first: HostArray
     bias: HostArray | None = None
@@ -25,7 +28,12 @@ class Affine:
 
     @property
     def widths(self) -> tuple[int, int]:
-        return len(self.first), (self.first if self.second is None else self.second).shape[1]
+        return self.first.shape[-2], (self.first if self.second is None else self.second).shape[-1]
+
+    @property
+    def is_one_product(self) -> bool:
+        """Whether it takes no memory beside its result."""
+        return self.shift is None and self.second is None
 
     def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
         """The map on a device."""
@@ -34,7 +42,10 @@ class Affine:
         fused = engine.fused and engine.fused.Thin(first)
 
         def of_block(block: Array) -> Array:
-            block = sparse.shifted(engine, block, shift, first.dtype)
+            if shift is not None and shift.ndim > 1:
+                block = engine.cast(block, first.dtype) - shift
+            elif shift is not None or block.dtype != first.dtype or type(block) is np.ndarray:
+                block = sparse.shifted(engine, block, shift, first.dtype)
             result = fused.scores(block) if fused and sparse.is_sparse(block) else block @ first
             if bias is not None:
                 result += bias
@@ -57,6 +68,6 @@ class Affine:
 
 
 def exceeds_single(*arrays: HostArray) -> bool:
-    """Whether the largest entry of any column is out of float32's comfortable range."""
-    sizes = np.concat([np.abs(np.atleast_2d(array)).max(axis=0) for array in arrays])
-    return bool(np.any((sizes > _SINGLE_RANGE) | ((sizes > 0) & (sizes < 1 / _SINGLE_RANGE))))
+    """Whether any entry is out of float32's comfortable range. A GPU may flush tiny ones to 0."""
+    sizes = abs(np.concat(arrays, axis=None))
+    return bool(((sizes > _SINGLE_RANGE) | ((sizes > 0) & (sizes < 1 / _SINGLE_RANGE))).any())

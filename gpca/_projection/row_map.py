@@ -1,5 +1,7 @@
 """Run a function of rows over any input, block by block, and return the same kind of thing."""
 
+import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -7,18 +9,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpca._backends import (
-    HOST,
     Array,
     Device,
     Engine,
     choose_engine,
+    engine_of,
     guarded,
+    is_plain_tensor,
     sparse,
     usable_device,
 )
 from gpca._inputs import (
     ArrayTable,
     Block,
+    FeatureAxis,
     Names,
     Rows,
     Table,
@@ -32,8 +36,10 @@ from gpca._inputs import (
     is_dask,
     partitions,
 )
+from gpca._projection.affine import Affine
 
 _LEAST_ROWS = 512
+_SMALL = 2**17  # Numbers, in or out. To plan blocks for so few takes longer than they save.
 
 
 class Function(Protocol):
@@ -46,7 +52,7 @@ class Function(Protocol):
         """Whether float32 arithmetic would be too coarse."""
 
     def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
-        """The function of blocks on a device. On the host, it may also be given one 1-D row."""
+        """The function of blocks on a device."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,19 @@ class RowMap:
     expected: str  # For the error about another width: "X has 3 columns, but {expected} 4".
     picks_columns: bool = True  # Whether a frame may have other columns than `names_in`.
 
+    @functools.cached_property
+    def _known(self) -> dict[object, tuple[Engine, Callable[[Array], Array]]]:
+        """The function for each device and dtype that `_run_whole` has met."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_known": {}}
+
     @guarded
-    def run(self, data: Any, feature_axis: int | None, device: Device, out: Any = None) -> Any:
-        if feature_axis is None and device is None and out is None and self._is_small(data):
-            with HOST.scope():
-                single = data.itemsize == 4 and not self.function.needs_double
-                return self.function.on(HOST, single)(data).astype(data.dtype.char, copy=False)
+    def run(self, data: Any, feature_axis: FeatureAxis, device: Device, out: Any = None) -> Any:
+        is_plain = device is None and out is None
+        if is_plain and (result := self._run_whole(data, feature_axis)) is not None:
+            return result
         if not is_dask(data) and not is_batches(data):
             return self._run_now(data, feature_axis, device, out)
         if out is not None:
@@ -75,25 +88,46 @@ class RowMap:
             return partitions.map_rows(data, self, self.function.widths, feature_axis, device)
         return self._run_lazily(data, feature_axis, usable_device(device))
 
-    def _is_small(self, data: Any) -> bool:
-        """Whether this is a NumPy array so small that planning would cost more than the work."""
-        return (
-            type(data) is np.ndarray
-            and data.dtype.char in "fd"
-            and data.ndim in (1, 2)
-            and data.shape[-1] == self.function.widths[0]
-            and 0 < data.size // data.shape[-1] <= 64
-        )
+    def _run_whole(self, data: Any, feature_axis: FeatureAxis) -> Array | None:
+        """The result with no plan, for an array or a tensor that needs neither blocks nor casts."""
+        is_numpy = type(data) is np.ndarray
+        if not (data.dtype.char in "fd" if is_numpy else is_plain_tensor(data)):
+            return None
+        shape, function, (width, result_width) = data.shape, self.function, self.function.widths
+        is_last = len(shape) < 3 if feature_axis is None else type(feature_axis) is int
+        if not (is_last and feature_axis in (None, -1) and shape and shape[-1] == width):
+            return None
+        size = math.prod(shape[:-1]) * max(width, result_width)
+        is_single = data.itemsize == 4
+        if size > _SMALL:  # torch spreads a product over the cores well, and NumPy doesn't.
+            is_one_product = isinstance(function, Affine) and function.is_one_product
+            if is_numpy or not (is_one_product and data.is_cpu and data.is_contiguous()):
+                return None
+        if not size or (is_single and function.needs_double):
+            return None
+        if (known := self._known.get(key := (data.device, is_single))) is None:
+            engine = engine_of(data)
+            known = self._known[key] = engine, function.on(engine, is_single)
+        engine, apply = known
+        if is_single and not engine.has_true_single():
+            return None
+        rows = data if len(shape) == 2 else data.reshape(-1, width)
+        if is_numpy:
+            with engine.scope():
+                result = apply(rows).astype(data.dtype.char, copy=False)
+        else:
+            result = apply(rows)
+        return result if len(shape) == 2 else result.reshape(*shape[:-1], result_width)
 
     def _run_lazily(
-        self, batches: Iterable[Any], feature_axis: int | None, device: Device
+        self, batches: Iterable[Any], feature_axis: FeatureAxis, device: Device
     ) -> Iterator[Any]:
         for index, batch in each_batch(batches):
             with in_batch(index):
                 result = self.run(batch, feature_axis, device)
             yield result
 
-    def _run_now(self, data: Any, feature_axis: int | None, device: Device, out: Any) -> Any:
+    def _run_now(self, data: Any, feature_axis: FeatureAxis, device: Device, out: Any) -> Any:
         if is_array_like(data) and len((data := as_array(data)).shape) == 1:
             return self._run_one_row(data, feature_axis, device, out)
         table = as_table(data, feature_axis, self.names_in, pick=self.picks_columns)
@@ -101,8 +135,8 @@ class RowMap:
         result = _map_table(self.function, table, device, out)
         return table.wrap(result, self.names_out) if out is None else out
 
-    def _run_one_row(self, row: Any, feature_axis: int | None, device: Device, out: Any) -> Any:
-        if feature_axis not in (None, 0, -1):
+    def _run_one_row(self, row: Any, feature_axis: FeatureAxis, device: Device, out: Any) -> Any:
+        if feature_axis not in (None, 0, -1, (0,), (-1,)):
             raise ValueError(f"One row has no axis {feature_axis}. Leave out feature_axis.")
         if out is not None:
             _check_out_shape(out, (self.function.widths[1],))
@@ -192,8 +226,14 @@ def _check_out_shape(out: Any, shape: tuple[int, ...]) -> None:
 
 
 def _check_out(out: Any, table: Table, width: int) -> ArrayTable:
-    _check_out_shape(out, table.shape_with(width))
-    target = ArrayTable(out, table.feature_axis)
+    # A result that is as wide as the rows may go into an array of their own shape.
+    shape = tuple(getattr(out, "shape", ()))
+    if isinstance(table, ArrayTable) and (width, shape) == (table.width, table.shape):
+        _check_out_shape(out, table.shape)
+        target = ArrayTable(out, table.axes)
+    else:
+        _check_out_shape(out, table.shape_with(width))
+        target = ArrayTable(out, table.feature_axis)
     if not target.home.can_write(target.array):
         raise ValueError("out is read-only. Pass a writable array.")
     if target.home == table.home and table.home.overlap(table.array, target.array):

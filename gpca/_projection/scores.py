@@ -1,4 +1,4 @@
-"""Build the affine maps from rows to their scores and back.
+"""Build the affine maps from rows to their scores and back, for a table or a stack.
 
     scores = ((row - mean) / scale) @ components.T * factors
     row = (scores * divisors) @ components * scale + mean
@@ -10,7 +10,7 @@ from zero that the product would lose their digits. Those are centred first.
 
 import numpy as np
 
-from gpca._backends import HostArray, guarded
+from gpca._backends import HostArray, guarded, stacks
 from gpca._projection.affine import Affine, exceeds_single
 from gpca._projection.whitening import row_weights
 from gpca._result import Result
@@ -29,23 +29,26 @@ def to_scores(fitted: Result, weights: HostArray, *, rotation: HostArray | None 
 
     Args:
         fitted: The fit, whose components and variances say how much precision the map needs.
-        weights: Shape (m, d). Each row is a combination of the components, over the scale.
-        rotation: Shape (m, any), as for ZCA.
+        weights: Shape (..., m, d). Each row is a combination of the components, over the scale.
+        rotation: Shape (..., m, any), as for ZCA.
     """
-    variances, squares = fitted.explained_variance, fitted.components**2
-    term_variances = squares @ fitted.column_variances
+    variances, columns, shift = fitted.explained_variance, fitted.column_variances, None
+    term_variances = stacks.along(fitted.components, columns)
     with np.errstate(all="ignore"):
         offsets = (fitted.mean / fitted.scale) ** 2
-        # Far columns don't matter if they carry little weight in every score.
-        matters = not np.all(squares @ offsets <= _FAR * np.maximum(term_variances, variances))
-    far = matters & (offsets > _FAR * fitted.column_variances)
-    cancels = np.any((variances > 0) & (term_variances > _CANCELLATION * variances))
+        if (far := offsets > _FAR * columns).any():
+            # Far columns don't matter if they carry little weight in every score.
+            allowed = _FAR * np.maximum(term_variances, variances)
+            if not (stacks.along(fitted.components, offsets) <= allowed).all():
+                shift = np.where(far, fitted.mean, 0)
+    cancels = ((variances > 0) & (term_variances > _CANCELLATION * variances)).any()
+    first = weights.mT
     return Affine(
-        weights.T,
-        bias=-(weights @ np.where(far, 0, fitted.mean)),
-        shift=np.where(far, fitted.mean, 0) if far.any() else None,
+        first,
+        bias=_row(fitted, -fitted.mean if shift is None else shift - fitted.mean) @ first,
+        shift=None if shift is None else _row(fitted, shift),
         second=rotation,
-        needs_double=bool(cancels) or exceeds_single(weights.T, fitted.scale, *_sizes(fitted)),
+        needs_double=bool(cancels) or _exceeds_single(fitted, weights, fitted.scale),
     )
 
 
@@ -53,13 +56,19 @@ def to_rows(fitted: Result) -> Affine:
     """The map from scores to the rows that have them."""
     weights, zca = row_weights(np, fitted), fitted.whiten == "zca"
     return Affine(
-        fitted.components.T if zca else weights,
+        fitted.components.mT if zca else weights,
         second=weights if zca else None,
-        lift=fitted.mean,
-        needs_double=exceeds_single(weights, *_sizes(fitted)),
+        lift=_row(fitted, fitted.mean),
+        needs_double=_exceeds_single(fitted, weights.mT),
     )
 
 
-def _sizes(fitted: Result) -> tuple[HostArray, HostArray]:
-    """How large the rows and the scores are. A GPU may flush tiny float32 values to zero."""
-    return fitted.mean[:, None], np.sqrt(fitted.explained_variance)
+def _row(fitted: Result, vector: HostArray) -> HostArray:
+    """One that broadcasts along each table's rows."""
+    return vector if fitted.mean.ndim == 1 else vector[..., None, :]
+
+
+def _exceeds_single(fitted: Result, weights: HostArray, *others: HostArray) -> bool:
+    """Whether the rows, the scores or the weights of any result are out of float32's range."""
+    largest = abs(weights).max(axis=-1), abs(fitted.mean).max(axis=-1, keepdims=True)
+    return exceeds_single(*largest, np.sqrt(fitted.explained_variance), *others)

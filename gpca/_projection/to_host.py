@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import engine_of
-from gpca._inputs import is_dask, is_frame
+from gpca._inputs import FeatureAxis, axis_of_result, is_dask, is_frame
 
 
 def host_array(values: Any) -> NDArray[Any]:
@@ -22,9 +22,11 @@ def host_array(values: Any) -> NDArray[Any]:
     return np.asarray(values)
 
 
-def host_rows(result: Any, width: int, feature_axis: int | None) -> NDArray[Any]:
+def host_rows(result: Any, width: int, feature_axis: FeatureAxis) -> NDArray[Any]:
     """What `transform` returned, as (n, width). The other axes are flattened in C order."""
-    axis = -1 if feature_axis is None else feature_axis
     batches = result if isinstance(result, Iterator) else [result]
-    parts = [np.moveaxis(host_array(batch), axis, -1).reshape(-1, width) for batch in batches]
+    parts = [
+        np.moveaxis(part, axis_of_result(feature_axis, part.ndim), -1).reshape(-1, width)
+        for part in map(host_array, batches)
+    ]
     return np.concat(parts) if parts else np.empty((0, width))

@@ -48,6 +48,8 @@ def write(file: File, result: Result, layout: Layout | None = None) -> None:
     else:
         names = "n_samples", "total_weight", "feature_names", "solver", "passes", "error"
         fields |= {name: getattr(result, name) for name in names}
+    if result.feature_axis is not None:
+        fields["feature_axis"] = result.feature_axis
     if gaps := result.gaps:
         fields["missing"] = gaps.rule
         if gaps.means is not None:
@@ -71,6 +73,8 @@ def read_table(stored: Stored) -> Result:
     (k, d), n_samples = result.components.shape, result.n_samples
     is_sound = k <= n_samples and result.total_weight > 1 and result.passes > 0
     stored.require(is_sound, "its header is wrong")
+    if "feature_axis" in stored.header:
+        result = result._replace(feature_axis=stored.field("feature_axis", int))
     return result._replace(feature_names=stored.names(d), gaps=_read_gaps(stored, d))
 
 

@@ -35,6 +35,8 @@ def write(file: File, stream: Stream, kind: str) -> None:
         fields |= {"precision": "single" if running.single else "double"}
         fields |= {"extremes": running.extremes, "n_samples": running.n_samples}
         fields |= {"feature_names": stream.names} | ({"int64": True} if stream.has_int64 else {})
+    if stream.feature_axis is not None:
+        fields["feature_axis"] = stream.feature_axis
     if summary is None:
         archive.write(file, kind, fields, {})
         return
@@ -109,5 +111,6 @@ def read(stored: Stored) -> Stream:
         running=stream.running.holding(summary),
         width=d,
         names=None if stack else stored.names(d),
+        feature_axis=stored.field("feature_axis", int) if "feature_axis" in stored.header else None,
         has_int64=stored.header.get("int64") is True,
     )

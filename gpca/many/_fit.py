@@ -22,10 +22,10 @@ from gpca._backends import (
 from gpca._decomposition import Request
 from gpca._decomposition.whole import Whole
 from gpca._inputs import Rows, name_column, with_small_integers
-from gpca._inputs.arguments import check_flag, check_scale, check_tol, check_whiten
+from gpca._inputs.arguments import Scale, check_flag, check_scale, check_tol, check_whiten
 from gpca._model.advice import warn_of
 from gpca._result import Layout, Result, Shape, Whiten, name_member
-from gpca.many._groups import Groups
+from gpca.many._groups import Gathered, Groups
 from gpca.many._members import Members, check_per_axis, in_pieces
 from gpca.many._models import Models, check_shared_count, models_of
 from gpca.many._moments import Moments
@@ -42,7 +42,7 @@ def fit(
     per_axis: int | tuple[int, ...] | None = None,
     groups: Any = None,
     center: bool = True,
-    scale: Any = None,
+    scale: Scale = None,
     whiten: Whiten = False,
     sample_weight: Any = None,
     device: Device = None,
@@ -145,10 +145,12 @@ def _fit_groups(
     with layout.engine.scope():
         # In parts, joined and sorted.
         check_room_for(layout.engine, 3 * groups.count, k, rows.width)
-        parts = [
-            _fit_rows(stack, request, engine, k, stack.weights, differentiable)
-            for stack in groups.stacks(least=k * rows.width)
-        ]
+
+        def fit_stack(stack: Gathered) -> Result:
+            return _fit_rows(stack, request, engine, k, stack.weights, differentiable)
+
+        # Autograd's switches belong to a thread, so a graph is built in the caller's.
+        parts = groups.each(fit_stack, None if differentiable else engine, least=k * rows.width)
         return joined(parts, layout.engine, groups), layout
 
 

@@ -33,9 +33,11 @@ def with_graph(result: Result, members: Members, request: Request, sample_weight
     """From a result that has all the components, one that has those asked for, and their graph."""
     home, k = members.home, request.n_components
     with home.scope():
-        is_fitted = home.from_host(result.is_fitted)
+        is_fitted = None if result.is_fitted.all() else home.from_host(result.is_fitted)
 
         def where_fitted(array: Array, other: float) -> Array:
+            if is_fitted is None:
+                return array
             return torch.where(is_fitted.reshape(-1, *[1] * (array.ndim - 1)), array, other)
 
         # Whatever a member with too few rows comes to, these two stop it on its way back.
@@ -86,14 +88,19 @@ class _Spectrum(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, rows: Array, values: Array, vectors: Array) -> tuple[Array, Array]:
         values, vectors = values.clone(), vectors.clone()
+        context.set_materialize_grads(False)
         context.save_for_backward(rows, values, vectors)
         return values, vectors
 
     @staticmethod
     def backward(context: Any, of_values: Array, of_vectors: Array) -> tuple[Array, None, None]:
         rows, values, vectors = context.saved_tensors
+        of_values = torch.zeros_like(values) if of_values is None else of_values
         of_values = torch.where(values > 0, of_values, 0.0)  # That of a root at 0 is infinite.
-        scores, turns = rows @ vectors.mT, of_vectors @ vectors.mT
+        scores = rows @ vectors.mT
+        if of_vectors is None:
+            return scores @ (2 * of_values[:, :, None] * vectors), None, None
+        turns = of_vectors @ vectors.mT
         gaps = values[:, :, None] - values[:, None, :]
         is_apart = _is_apart(values)
         inner = torch.where(is_apart, (turns - turns.mT) / torch.where(is_apart, gaps, 1.0), 0.0)

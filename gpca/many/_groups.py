@@ -4,16 +4,17 @@ So no group is padded by more than a quarter, however much the sizes differ.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import HOST, Array, Engine, engine_of
+from gpca._backends.base import Result
 from gpca._backends.room import check_room
 from gpca._inputs import aligned_shape
-from gpca.many._members import Members
+from gpca.many._members import PIECE, Members
 
 _PADDING = 1.25  # With less, there would be more stacks, each of which takes some hundred steps.
 _GATHERED = 2**22  # Numbers in a stack, unless one group has more.
@@ -87,20 +88,41 @@ class Groups:
         n_samples = np.bincount(self.labels[weights > 0], minlength=self.count)
         return n_samples, np.bincount(self.labels, weights, self.count)
 
-    def stacks(self, least: int = 0, *, skip_empty: bool = False) -> Iterator[Gathered]:
-        """Every group, the largest first. Each counts as `least` numbers or more."""
+    def each(
+        self,
+        task: Callable[[Gathered], Result],
+        engine: Engine | None,
+        least: int,
+        *,
+        skip_empty: bool = False,
+    ) -> list[Result]:
+        """What `task` makes of each stack, the largest groups first, in any `engine`'s threads.
+
+        Each group counts as `least` numbers or more.
+        """
         order, firsts = np.argsort(self.labels, kind="stable"), np.cumsum(self.sizes) - self.sizes
-        sizes, start = self.sizes[self.by_size], 0
+        sizes, start, runs = self.sizes[self.by_size], 0, []
+        most = _GATHERED if engine is None or engine.on_gpu else PIECE
         while start < self.count and (sizes[start] or not skip_empty):
-            length = max(1, int(sizes[start]))
             alike = np.searchsorted(-sizes, -math.ceil(sizes[start] / _PADDING), "right")
-            stop = min(alike, start + max(1, _GATHERED // max(length * self.all.width, least)))
-            labels, places = self.by_size[start:stop], np.arange(length)
-            is_real = places < sizes[start:stop, None]
+            stop = min(alike, start + max(1, most // max(sizes[start] * self.all.width, least, 1)))
+            runs.append(slice(start, start := stop))
+
+        def run(some: Iterable[slice]) -> dict[int, Result]:
+            return {each.start: task(gathered(each)) for each in some}
+
+        def gathered(run: slice) -> Gathered:
+            labels, places = self.by_size[run], np.arange(max(1, sizes[run.start]))
+            is_real = places < sizes[run, None]
             # The padding repeats the group's first row, which a gradient can't be spoilt by.
             rows = order.take(firsts[labels, None] + places * is_real, mode="clip")
-            yield Gathered(self, labels, rows, is_real)
-            start = stop
+            return Gathered(self, labels, rows, is_real)
+
+        # Small groups take longer for their size, so the threads' shares are interleaved.
+        mixed = runs[::2] + runs[1::2]
+        found = engine.spread(run, mixed, 32 * most) if engine else [run(runs)]
+        by_start = {start: part for parts in found for start, part in parts.items()}
+        return [by_start[run.start] for run in runs]
 
     def in_order(self, engine: Engine, parts: list[Array]) -> Array:
         """The arrays that the stacks gave, as one with the groups in the order of their labels."""

@@ -1,17 +1,28 @@
-"""Step 3 for a stack: each member's rows to their scores and back, a piece at a time."""
+"""Step 3 for a stack: each member's rows to their scores and back.
 
+As a rule that is one broadcast product, by the `Affine` that a table has too. The functions here
+are for the rest, in float64: the diagnostics, groups, and fits that have a graph.
+"""
+
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gpca import _direct
 from gpca._backends import HOST, Array, Engine, stacks
 from gpca._inputs import ArrayTable
+from gpca._projection import scores as affine_maps
+from gpca._projection.affine import Affine
 from gpca._projection.whitening import reciprocals, row_weights, score_weights, sound_variances
-from gpca._result import Result
+from gpca._result import Result, Shape
 from gpca.many._members import Members
 
 Map = Callable[[Any, Array, Result], Array]
+
+_LARGEST_COPY = 2**24  # Numbers. A larger X is shifted or cast a piece at a time.
 
 
 def to_scores(xp: Any, X: Array, result: Result) -> Array:
@@ -61,6 +72,49 @@ def spe_parts(xp: Any, X: Array, result: Result) -> Array:
 
 def spe(xp: Any, X: Array, result: Result) -> Array:
     return xp.sum(spe_parts(xp, X, result), axis=-1, keepdims=True)
+
+
+AFFINE = to_scores, to_rows
+
+
+def as_affine(function: Map, result: Result, shape: Shape, members: Members) -> Affine:
+    """One of `AFFINE`, with axes that suit X once its last axis of rows is beside its features."""
+    rotation = result.components if result.whiten == "zca" else None
+    if function is to_rows:
+        affine = affine_maps.to_rows(result)
+    else:
+        affine = affine_maps.to_scores(result, score_weights(HOST.xp, result), rotation=rotation)
+    leading = members.order[:-2]
+    order = (*sorted(range(len(leading)), key=leading.__getitem__), -2, -1)
+    shape += (1,) * (len(leading) - len(shape))
+    parts = {
+        name: part.reshape(shape + part.shape[1:]).transpose(order)
+        for name, part in vars(affine).items()
+        if hasattr(part, "ndim")
+    }
+    return dataclasses.replace(affine, **parts)
+
+
+def by_one_product(affine: Affine, members: Members, count: int) -> Array | None:
+    """The result for `count` members, unless it needs float64 for float32, or a large copy."""
+    home, xp, table, X = members.home, members.home.xp, members.table, members.given
+    single, size = table.is_narrow_float, count * members.n_rows * members.width
+    if not (size and "float" in table.dtype and (type(X) is np.ndarray or home != HOST)):
+        return None
+    if single and (affine.needs_double or not home.has_true_single()):
+        return None
+    is_copied = not affine.is_one_product or table.dtype not in ("float32", "float64")
+    if is_copied and size > _LARGEST_COPY:
+        return None
+    with home.scope():
+        apply = affine.on(home, single)
+        if (axis := members.order[-2]) == X.ndim - 2:
+            return apply(X)
+        order = (*sorted(members.order[:-2]), axis, X.ndim - 1)
+        result = xp.permute_dims(
+            apply(xp.permute_dims(X, order)), tuple(map(order.index, range(X.ndim)))
+        )
+        return xp.reshape(xp.reshape(result, (-1,)), result.shape)  # That makes it contiguous.
 
 
 def has_graph(result: Result) -> bool:

@@ -28,7 +28,7 @@ from gpca._result import Shape, name_member
 from gpca._warnings import BadValue, brief
 
 # Numbers in a piece. With fewer, threads queue for the GIL, and with more they leave the cache.
-_PIECE = 2**18
+PIECE = 2**18
 # Numbers in a member that is read whole. On a CPU, the solvers fit a larger one sooner.
 _LARGEST_ON_CPU, _LARGEST_ON_GPU = MOST_NUMBERS, 2**24
 _COPIES = 4  # Of a piece in float64, that are held at once.
@@ -65,7 +65,7 @@ class Members:
     """The members are numbered in C order, and so are the rows of each."""
 
     def __init__(self, X: Any, per_axis: Shape | None, sample_weight: Any = None) -> None:
-        array = _as_stack(X)
+        self.given = array = _as_stack(X)
         self.home, self.given_shape = engine_of(array), tuple(map(int, array.shape))
         values = "X.astype(float).filled(nan)" if isinstance(X, np.ma.MaskedArray) else "X"
         self._sound_rows = f"isfinite({values}).all(-1)"  # The expression that marks them.
@@ -221,7 +221,7 @@ def in_pieces(
     most: int = _MOST_MEMBERS,
 ) -> None:
     """Run `task` on spans of `count` members, which have `size` numbers each."""
-    step = _PIECE // max(1, size)
+    step = PIECE // max(1, size)
     if engine.on_gpu:
         step = engine.block_rows(max(size, _LEAST_ON_GPU), 1, source)
     step = max(1, min(step, most))

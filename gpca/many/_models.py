@@ -12,12 +12,15 @@ from gpca._backends import HOST, Array, Engine, engine_of, for_fitting, guarded
 from gpca._backends.tracing import untraced
 from gpca._decomposition.count import check_count
 from gpca._model import Model, model_of, shared
+from gpca._projection.affine import Affine
 from gpca._result import Layout, Result, Shape, Whiten, name_member
 from gpca._storage import results
 from gpca._warnings import brief
 from gpca.many import _maps
-from gpca.many._groups import Groups, take
+from gpca.many._groups import Gathered, Groups, take
 from gpca.many._members import Members
+
+_ROWS_PER_COMPONENT = 32
 
 
 class Models(_storage.Saved):
@@ -146,7 +149,7 @@ class Models(_storage.Saved):
 
         Returns:
             An array of the same library, device and layout. Floats of 32 bits or fewer give
-            float32. The arithmetic is in float64.
+            float32, rounded as in `Model.transform`.
         """
         width = self.n_features if self._result.whiten == "zca" else self.n_components
         return self._map(X, self.n_features, width, _maps.to_scores, groups)
@@ -242,23 +245,45 @@ class Models(_storage.Saved):
         if groups is None:
             members = Members(X, layout.per_axis)
             self._check_layout(members, members.shape, width)
+            affine, count = self._affine(function, members), math.prod(layout.shape)
+            if affine and (result := _maps.by_one_product(affine, members, count)) is not None:
+                return result
             if members.shape != layout.shape:
                 members = members.broadcast_to(layout.shape)
             return self._apply(function, members, result_width)
         labelled = Groups(X, groups, math.prod(layout.shape))
         self._check_layout(rows := labelled.all, layout.shape, width)
-        home, parts, places = rows.home, [], []
+        home, shape = rows.home, (*rows.given_shape[:-1], result_width)
+
+        def of_stack(stack: Gathered) -> tuple[Array, Any]:
+            found = self._apply(function, stack, result_width, stack.labels)
+            found = home.xp.reshape(found, (-1, result_width))
+            return take(home, found, np.flatnonzero(stack.is_real)), stack.rows[stack.is_real]
+
         with home.scope():
-            for stack in labelled.stacks(self.n_components * self.n_features, skip_empty=True):
-                found = self._apply(function, stack, result_width, stack.labels)
-                found = home.xp.reshape(found, (-1, result_width))
-                parts.append(take(home, found, np.flatnonzero(stack.is_real)))
-                places.append(stack.rows[stack.is_real])
-            shape = (*rows.given_shape[:-1], result_width)
-            if not parts:
+            least = self.n_components * self.n_features
+            if not (each := labelled.each(of_stack, None, least, skip_empty=True)):
                 return home.empty(*shape, dtype=_maps.dtype_for(rows, home))
+            parts, places = zip(*each, strict=True)
             found = take(home, home.xp.concat(parts), np.argsort(np.concat(places)))
             return home.xp.reshape(found, shape)
+
+    def _affine(self, function: _maps.Map, members: Members) -> Affine | None:
+        """The function as an affine map that broadcasts along X, if it is one and is constant."""
+        result, key = self._result, (function, members.order)
+        # It is made on the host, so on a GPU the rows must far outnumber the components.
+        if self._layout.engine.on_gpu and members.n_rows < _ROWS_PER_COMPONENT * self.n_components:
+            return None
+        if key not in self._kept and members.row_shape and not _maps.has_graph(result):
+            is_affine = (
+                function in _maps.AFFINE and result.is_fitted.all() and math.prod(self.shape)
+            )
+            self._kept[key] = (
+                _maps.as_affine(function, self._on(HOST), self.shape, members)
+                if is_affine
+                else None
+            )
+        return self._kept.get(key)
 
     def _needs_cpu(self, X: Any) -> bool:
         """Whether X needs a graph on a device with no float64, as Apple's GPU is."""

@@ -157,8 +157,10 @@ def _update(members: Members, engine: Engine, merge: Merge, with_factor: bool) -
 
 
 def _update_groups(groups: Groups, engine: Engine, merge: Merge, with_factor: bool) -> Summary:
-    each = groups.stacks(least=groups.all.width**2)
-    parts = [_update(stack, engine, lambda part, _: part, with_factor) for stack in each]
+    def summarise(stack: Members) -> Summary:
+        return _update(stack, engine, lambda part, _: part, with_factor)
+
+    parts = groups.each(summarise, engine, least=groups.all.width**2)
     arrays = {
         name: groups.in_order(engine, [getattr(part, name) for part in parts])
         for name in parts[0].arrays()

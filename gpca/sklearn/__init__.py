@@ -16,7 +16,7 @@ try:
     from sklearn.utils.metadata_routing import UNUSED
     from sklearn.utils.validation import check_is_fitted
 
-    from gpca.sklearn._arrays import as_features, as_scores, mapped, own_remedy
+    from gpca.sklearn._arrays import as_features, as_scores, device_after, mapped, own_remedy
 except ImportError as error:
     raise ImportError(
         "gpca.sklearn needs scikit-learn 1.6 or later. In gpca's source folder, run: "
@@ -170,14 +170,14 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     def transform(self, X: Any) -> Any:
         """The scores, (n, k): a NumPy array, or for a tensor or a CuPy array one of its kind."""
         model = self.model_
-        scores = mapped(model.transform, as_features(X, self), model.n_components, self.device)
+        scores = mapped(model.transform, as_features(X, self), model.n_components, self._device)
         return scores[:, : self.n_components_]
 
     @guarded
     def inverse_transform(self, X: Any) -> Any:
         """The rows, (n, d), that have the scores `X` and lie in the span of the components."""
         model, X = self.model_, as_scores(X, self, self.n_components_)
-        return mapped(model.inverse_transform, X, model.n_features, self.device)
+        return mapped(model.inverse_transform, X, model.n_features, self._device)
 
     def get_covariance(self) -> HostArray:
         """The covariance of probabilistic PCA, (d, d), in the units of X."""
@@ -193,7 +193,7 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
 
         If that is singular, every one is -∞, with a `RuntimeWarning`.
         """
-        return self._density().logarithm(as_features(X, self), self.device)
+        return self._density().logarithm(as_features(X, self), self._device)
 
     @guarded
     def score(self, X: Any, y: Any = None) -> float:
@@ -210,8 +210,13 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         return tags
 
     def _fitted(self) -> _Fit | _Stream:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)  # For its error. It is slow.
         return self._result
+
+    @property
+    def _device(self) -> Device:
+        return device_after(self._fitted().model, self.device)
 
     def _density(self) -> Density:
         return Density(self._fitted().model, count=self.n_components_, noise=self.noise_variance_)
@@ -228,7 +233,7 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
             model = _fit(X, 1 if none else n_components, scale=self.scale, device=self.device)
         count = 0 if none else model.n_components
         if (leftover := leftover_by_subtraction(model, count)) is None:
-            leftover = leftover_measured(model, count, X, self.device)
+            leftover = leftover_measured(model, count, X, device_after(model, self.device))
         return _Fit(model, count, leftover)
 
     def _keep(self, result: _Fit | _Stream) -> Self:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
-from gpca._backends import Device, engine_of, sparse
+from gpca._backends import Device, engine_of, sparse, stacks, usable_device
 from gpca._inputs import (
     Rows,
     as_table,
@@ -18,13 +18,22 @@ from gpca._inputs import (
     with_best_remedy,
 )
 from gpca._inputs.containers import is_torch_dataset, refuse_container
+from gpca._model import Model
 from gpca._warnings import BadValue, EmptyColumns
 
 _IMPUTE = "Drop such rows, or put an imputer before this step."
 
 
+def _is_plain(X: Any, least_rows: int) -> bool:
+    """Whether scikit-learn's checks have nothing to say. They take longer than a small fit."""
+    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "fd"
+    return is_matrix and len(X) >= least_rows and X.shape[1] > 0
+
+
 def as_rows(X: Any, estimator: Any, least_rows: int) -> Any:
     """X itself if the core reads it in blocks; else what scikit-learn makes of it, or its error."""
+    if _is_plain(X, least_rows):
+        return X
     if is_dask(X) and hasattr(X, "dtype"):
         X = X.compute()  # As scikit-learn would, but keeping any mask.
     _refuse_masked(X)
@@ -46,6 +55,11 @@ def as_rows(X: Any, estimator: Any, least_rows: int) -> Any:
 
 def as_features(X: Any, estimator: Any, *, reset: bool = False, least_rows: int = 1) -> Any:
     """The same, once X has passed scikit-learn's rules for names. `reset` records its own."""
+    if _is_plain(X, least_rows) and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_:
+            return X
     X = as_rows(X, estimator, least_rows)
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     if is_frame(X) and hasattr(X, "iloc") and not all(isinstance(c, str) for c in X.columns):
@@ -65,6 +79,13 @@ def as_scores(X: Any, estimator: Any, n_components: int) -> Any:
     return X
 
 
+def device_after(model: Model, device: Device) -> Device:
+    """The device for what follows a fit. If the fit has warned of a fallback, nothing else does."""
+    if device is None or model.info.device != "cpu":
+        return device
+    return usable_device(device, quietly=True)
+
+
 def mapped(
     function: Callable[..., Any], X: Any, width: int, device: Device, dtype: Any = None
 ) -> Any:
@@ -76,10 +97,10 @@ def mapped(
         dtype = np.float32 if as_table(X).is_narrow_float else np.float64
     out = None if dtype is None else np.empty((X.shape[0], width), dtype)
     result = function(X, feature_axis=None, device=device, out=out)
-    home = engine_of(result)
-    with home.scope(), own_remedy():
-        if not bool(home.xp.all(home.xp.isfinite(result))):
-            table = as_table(X)
+    xp = stacks.namespace_of(engine_of(result))
+    if not xp.all(xp.isfinite(result)):
+        table = as_table(X)
+        with table.home.scope(), own_remedy():
             refuse_bad_value(Rows(table, table.home))
     return result
 

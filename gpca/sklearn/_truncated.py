@@ -29,7 +29,7 @@ from gpca._model import Model
 from gpca._projection.affine import Affine
 from gpca._projection.row_map import RowMap
 from gpca._warnings import brief
-from gpca.sklearn._arrays import as_features, as_scores, mapped, own_remedy
+from gpca.sklearn._arrays import as_features, as_scores, device_after, mapped, own_remedy
 
 _TOL = 1e-5
 _LEAD = 0.05  # The last component's lead isn't known. A large mean seldom lies along one with less.
@@ -129,10 +129,11 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
                 f"n_components={brief(count)} is not a count from 1 to n_features={table.width}. "
                 "Pass one that is."
             )
-        engine = for_fitting(find_engine(self.device, table.home)[0])
+        engine, device = for_fitting(find_engine(self.device, table.home)[0]), self.device
         for tol in (_TOL, _TOL**2):
             with own_remedy(), exact_components(self.algorithm == "arpack"):
-                model = fit(X, min(count, table.n_rows), center=False, device=self.device, tol=tol)
+                model = fit(X, min(count, table.n_rows), center=False, device=device, tol=tol)
+            device = device_after(model, device)
             with engine.scope():
                 variances, total, is_exact = _centred_variances(Rows(table, engine), model)
             if is_exact:
@@ -174,12 +175,13 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def _product(self, X: Any, matrix: HostArray, by_model: Callable[..., Any]) -> Any:
         """`X @ matrix`, in NumPy's dtype. The model's method would take its dtype from X alone."""
         table, width = as_table(X), matrix.shape[1]
+        device = device_after(self.model_, self.device)
         if table.home != HOST:  # scikit-learn takes no such array, so the model's rule stands.
-            return mapped(by_model, X, width, self.device)
+            return mapped(by_model, X, width, device)
         dtype = np.result_type(table.exact_dtype, self._fitted().dtype)
         if table.is_narrow_float and dtype == np.float64:
             by_model = RowMap(Affine(matrix, needs_double=True), None, None, "the model has").run
-        return mapped(by_model, X, width, self.device, dtype)
+        return mapped(by_model, X, width, device, dtype)
 
     def _attribute(self, values: HostArray) -> NDArray[Any]:
         array = values.astype(self._fitted().dtype, copy=False).view()

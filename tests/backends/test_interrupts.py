@@ -62,7 +62,7 @@ def interrupt_at(moment, patch):
 def test_an_interrupt_leaves_the_error_state_as_it_was(call, backend, monkeypatch):
     def is_interrupted(moment):
         rows = backend.array(X)
-        model, moments = gpca.fit(X, whiten=True), gpca.Moments().update(rows)
+        model, moments = gpca.fit(X, whiten=True), gpca.Moments().update(rows[1:])
         np.seterr(over="raise")
         before = np.geterr()
         with monkeypatch.context() as patch:

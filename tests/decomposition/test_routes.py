@@ -11,9 +11,9 @@ from gpca._backends import HOST
 from gpca._decomposition import Request, loop, plan
 from gpca._decomposition.attempt import Shape
 from gpca._decomposition.eigensolvers import lanczos
-from gpca._decomposition.solvers import krylov
+from gpca._decomposition.solvers import krylov, svd
 from gpca._inputs import ArrayTable, Rows
-from tests.reference import Reader, assert_exact, normal, of_rank, with_singular_values
+from tests.reference import Reader, assert_exact, normal, of_rank, true_error, with_singular_values
 
 GIB = 2**30
 
@@ -94,6 +94,27 @@ def test_a_plan_is_fixed_and_ends_in_float64_with_nothing_to_give_way_to(shape, 
 def test_a_low_rank_is_confirmed_in_one_thin_pass_and_nothing_iterates(shape, dtype, products):
     info = gpca.fit(of_rank(*shape, rank=5, dtype=dtype), 10).info
     assert (info.solver, info.passes, products) == ("covariance", 2, [])
+
+
+@pytest.mark.parametrize(("rank", "count"), [(47, 128), (100, 150), (250, None)])
+def test_a_float32_product_of_low_rank_needs_no_svd(rank, count, monkeypatch):
+    rng = np.random.default_rng(0)
+    left, right = (rng.standard_normal((size, rank), np.float32) for size in (1200, 400))
+    monkeypatch.setattr(svd, "decompose", None)
+    X = left @ right.T
+    variances = gpca.fit(X, count, center=False).explained_variance
+    exact = np.linalg.svd(X.astype(float), compute_uv=False) ** 2 / 1199
+    np.testing.assert_allclose(variances[:rank], exact[:rank], rtol=1e-5)
+    assert not variances[rank:].any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shape", [(3072, 768), (768, 768)])
+def test_a_loose_tol_is_met_by_a_search_of_the_rows(shape, seed):
+    X = data.dense(*shape, seed=seed)
+    model = gpca.fit(X, 16, tol=1e-2)
+    assert model.info.solver == "krylov"
+    assert true_error(model, X) <= model.info.error <= 1e-2
 
 
 def test_ordinary_float32_data_is_multiplied_in_float32_and_then_measured(products):

@@ -29,6 +29,19 @@ def test_a_stream_that_neither_could_decompose_is_refused_at_its_first_batch(emu
     assert len(list(batches)) == 2
 
 
+def test_another_librarys_pool_does_not_make_a_fit_look_too_large(emulator, monkeypatch):
+    from tests.emulator import machine
+
+    pool = cupy.get_default_memory_pool()
+    pool.malloc(2**28)  # The other pool has room, though the driver sees almost none.
+    monkeypatch.setattr(machine, "MEMORY", machine.used[0] + 2**24)
+    monkeypatch.setattr(cupy, "get_default_memory_pool", cupy.cuda.MemoryPool)
+    monkeypatch.setattr("gpca._backends.cupy._total_memory", lambda index: machine.MEMORY)
+    X = normal(1200, 1100)
+    with cupy.cuda.using_allocator(lambda size: pool.malloc(size)):
+        assert_exact(gpca.fit(X, 2, device="cuda", solver="covariance"), X)
+
+
 def test_a_math_mode_set_on_cupys_handle_does_not_make_the_products_tf32(emulator):
     from cupy_backends.cuda.libs import cublas
 

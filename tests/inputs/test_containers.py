@@ -80,7 +80,8 @@ def test_the_advice_for_an_xarray_dataset_works(dataset):
 
 def test_the_advice_for_a_data_array_of_images_works():
     images = xr.DataArray(X.reshape(60, 2, 3))
-    assert_exact(gpca.fit(advised(images, r"use (X\.\S+ -1\))", ValueError)), X)
+    axes = advised(images, r"per image, pass feature_axis=(\(.*?\))", ValueError)
+    assert_exact(gpca.fit(images, feature_axis=axes), X)
 
 
 @pytest.mark.parametrize("layout", ["csr_matrix", "csc_matrix"])

@@ -383,10 +383,11 @@ def test_without_a_gpu_cuda_falls_back_with_a_warning(kind, method):
     if not why_no_gpu():
         pytest.skip("there is a GPU")
     estimator = kind(2, device="cuda")
-    with pytest.warns(gpca.FallbackWarning):
+    with pytest.warns(gpca.FallbackWarning) as given:
         getattr(estimator, method, estimator.fit)(X)
-    with pytest.warns(gpca.FallbackWarning):
-        assert_allclose(estimator.transform(X), PCA(2).fit_transform(X), atol=1e-9)
+    assert len(given) == 1  # Any later warning is an error.
+    assert_allclose(estimator.transform(X), PCA(2).fit_transform(X), atol=1e-9)
+    assert np.isfinite(estimator.score(X) + estimator.inverse_transform(X[:, :2])).all()
 
 
 @pytest.mark.gpu

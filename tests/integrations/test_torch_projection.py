@@ -91,6 +91,59 @@ def test_the_other_axes_are_kept(model, x, axis):
     assert_scores(scores, model, images, feature_axis=axis)
 
 
+def test_several_axes_are_flattened(model, x):
+    images = x.reshape(10, 60, 2, 4).movedim(1, -1)
+    scores = gpca.torch.Projection(model, feature_axis=(1, 2))(images)
+    assert_scores(scores, model, images, feature_axis=(1, 2))
+
+
+@pytest.mark.parametrize("way", ["fit", "saved model", "saved moments"])
+def test_the_default_axis_is_the_one_that_was_fitted(way):
+    images = torch.tensor(normal(2048, 16, dtype=np.float32)).reshape(8, 16, 16, 16).movedim(-1, 1)
+    model = gpca.fit(images, 3, feature_axis=1)
+    if way == "saved model":
+        model = gpca.Model.from_bytes(model.to_bytes())
+    if way == "saved moments":
+        saved = gpca.Moments().update(images, feature_axis=1).to_bytes()
+        model = gpca.fit(gpca.Moments.from_bytes(saved), 3)
+    layer, tokens = gpca.torch.Projection(model), images[:, :5, 0]
+    assert_scores(layer(images), model, images, feature_axis=1)
+    assert layer.inverse(layer(images)).shape == images.shape
+    assert_scores(layer(tokens), model, tokens, feature_axis=-1)
+
+
+@pytest.mark.parametrize("missing", ["mean", "impute"])
+def test_a_model_that_fills_gaps_is_refused(missing):
+    with pytest.raises(ValueError, match=r"fills gaps.*model\.impute"):
+        gpca.torch.Projection(gpca.fit(X, 2, missing=missing))
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        (X, torch.float32),
+        (X + 10_000, torch.float32),
+        (X[:, :1] + 1e-4 * X, torch.float64),  # Its later scores would be lost in cancellation.
+    ],
+)
+def test_the_product_is_in_float32_where_that_is_accurate(data, dtype, monkeypatch):
+    model, x, seen = gpca.fit(data), torch.tensor(data, dtype=torch.float32), []
+    linear = torch.nn.functional.linear
+    monkeypatch.setattr(
+        torch.nn.functional, "linear", lambda x, *rest: seen.append(x.dtype) or linear(x, *rest)
+    )
+    layer = gpca.torch.Projection(gpca.fit(normal(20, 8, seed=1)))
+    layer.load_state_dict(gpca.torch.Projection(model).state_dict())
+    errors = np.abs(host(layer(x)) - model.transform(host(x).astype(float)))
+    assert np.all(errors.max(axis=0) < 1e-5 * np.sqrt(model.explained_variance))
+    assert seen == [dtype]
+
+
+def test_it_compiles_whole(model, x):
+    layer = torch.compile(gpca.torch.Projection(model), backend="eager", fullgraph=True)
+    assert_scores(layer(x), model, x)
+
+
 def test_one_row_and_no_rows_keep_their_shapes(model, x):
     layer = gpca.torch.Projection(model)
     for rows in (x[0], x[:0]):
@@ -128,7 +181,7 @@ def test_wrong_arguments_are_refused(x):
     with pytest.raises(TypeError, match="takes a Model"):
         gpca.torch.Projection(gpca.Moments())
     with pytest.raises(TypeError, match="not an axis"):
-        gpca.torch.Projection(model, feature_axis=None)
+        gpca.torch.Projection(model, feature_axis=1.0)
 
 
 def test_without_torch_the_error_names_the_extra():

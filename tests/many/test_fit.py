@@ -50,7 +50,7 @@ def test_the_arrays_are_the_datas_kind(backend, dtype, due):
     [(1, (1, 0, 2)), (-2, (2, 0, 1)), ((2, 0), (2, 0, 1)), ([0], (0, 1, 2)), ((), (0, 1, 2))],
 )
 def test_per_axis_names_the_members_and_the_other_axes_hold_rows(per_axis, order, monkeypatch):
-    monkeypatch.setattr(_members, "_PIECE", 100)
+    monkeypatch.setattr(_members, "PIECE", 100)
     X, rng = stack(5, 6, 7, 3), np.random.default_rng(0)
     weights = rng.integers(1, 4, (5, 1, 7))
     models = gpca.many.fit(X, 2, per_axis=per_axis, sample_weight=weights)

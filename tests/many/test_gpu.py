@@ -69,3 +69,10 @@ def test_a_failure_of_the_solver_is_raised(emulator):
     emulator.change(solver_fails=True)
     with pytest.raises(np.linalg.LinAlgError):
         gpca.many.fit(X)
+
+
+def test_float32_denormals_are_not_flushed_to_zero():
+    X = (stack(3, 30, 4) * 1e-40).astype(np.float32)
+    found = gpca.many.fit(cupy().asarray(X), scale="standard")
+    exact = gpca.many.fit(X, scale="standard").explained_variance
+    np.testing.assert_allclose(found.explained_variance.get(), exact, rtol=1e-5)

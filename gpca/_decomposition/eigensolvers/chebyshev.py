@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from gpca._backends import HostArray
+from gpca._backends import HostArray, stacks
 from gpca._covariance.products import DOUBLE
 from gpca._decomposition.spectrum import Spectrum
 
@@ -81,8 +81,4 @@ def _filtered(
 def _are_first(matrix: HostArray, values: HostArray, vectors: HostArray, gap: float) -> bool:
     rest = (vectors.T * values) @ vectors - matrix
     rest.flat[:: len(rest) + 1] += values[-1] - gap
-    try:
-        np.linalg.cholesky(rest)
-    except np.linalg.LinAlgError:
-        return False
-    return True
+    return stacks.is_definite(rest)

@@ -22,6 +22,7 @@ from gpca._decomposition.spectrum import (
 _SLOWER_IF_FLAT = 2.5  # A search among nearly equal variances takes about this many times as long.
 # Up to this size, a search gains less from BLAS's threads than the next pass loses to their spin.
 _LARGEST_HELD = 1000
+_LOOSENING = 100  # A `tol` above the default asks for time, and at 1e-2 a search takes half of it.
 _NOISE_SPREAD = 16  # Eigenvalues below this many times a column's error are only that error.
 
 
@@ -99,7 +100,7 @@ def _leading(problem: Problem, matrix: Array, noise: HostArray, traits: Traits) 
     )
     goal = lanczos.Goal(
         # These products are cheap, and the components of a direct solver are expected to be close.
-        aim=request.tol / 1000,
+        aim=request.tol * min(max(1 / 1000, _LOOSENING * request.tol), 1 / 2),
         tolerance=max(problem.least_tolerance, _NOISE_SPREAD * float(np.median(noise))),
         vector_seconds=usual_seconds / lanczos.usual_vectors(request.n_components, block),
         fallback_seconds=traits.eigh(size),

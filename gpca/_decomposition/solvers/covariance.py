@@ -15,7 +15,7 @@ from gpca._decomposition.measure import measure
 from gpca._decomposition.operators import CovarianceOperator, MeasuringOperator
 from gpca._decomposition.problem import Problem
 from gpca._decomposition.refine import first_unresolved, refine
-from gpca._decomposition.solvers import svd
+from gpca._decomposition.solvers import low_rank, svd
 from gpca._decomposition.spectrum import EIGH_ROUNDING, Spectrum, along
 from gpca._inputs import Rows
 
@@ -31,6 +31,8 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
         verdict = _by_cholesky(stored, verdict)
     if not verdict.settled and _has_thin_tail(problem, verdict):
         verdict = refine(CovarianceOperator(rows, problem), verdict)
+    elif not (verdict.settled or is_coarse):
+        verdict = low_rank.of_head(rows, problem, verdict)
     if is_coarse and not verdict.settled:
         raise TooCoarse
     return verdict
