@@ -14,7 +14,7 @@ from gpca._inputs import Rows
 
 # A search is priced this much above its usual time, since it can stall and a direct method can't.
 OVERRUN = 1.5
-_QUICK_SEARCH = 0.85  # The share of its usual time, where a few variances stand out.
+_QUICK_SEARCH = 0.7  # The share of its usual time, where a few variances stand out.
 _LOOSE_SEARCH = 0.6  # The same, where `tol` asks for three digits or fewer.
 FRACTION_GUESS = 128  # Components, where their number depends on the data.
 
