@@ -9,7 +9,9 @@ from benchmarks.data import Array
 from benchmarks.measure import Contender
 from benchmarks.reference import relative_error
 
-SKLEARN = "scikit-learn"
+SKLEARN, INTELEX = "scikit-learn", "scikit-learn-intelex"
+# A peer that finds every eigenvector takes minutes at several thousand columns.
+_WIDEST_DECOMPOSED = 2000
 
 
 def ours(X: Any, exact: Array, bench: Bench, name: str = "gpca", **options: Any) -> Contender:
@@ -48,6 +50,18 @@ def sklearn(
     return [peer(SKLEARN if solver == "auto" else f"{SKLEARN}, {solver}", run, exact)]
 
 
+def intelex(X: Array, count: Any, error: Callable[[Array], float]) -> list[Contender]:
+    """Intel's oneDAL, for dense data. On sparse data it only calls scikit-learn."""
+    if not installed("sklearnex") or hasattr(X, "nnz") or min(X.shape) > _WIDEST_DECOMPOSED:
+        return []
+    from sklearnex.decomposition import PCA
+
+    def run() -> Array:
+        return PCA(count, random_state=0).fit(X).explained_variance_
+
+    return [Contender(INTELEX, run, error, own_allocator=True)]
+
+
 def incremental(batches: list[Array], exact: Array) -> list[Contender]:
     if not installed("sklearn"):
         return []
@@ -79,8 +93,7 @@ def lowrank(X: Array, exact: Array, bench: Bench, **options: int) -> list[Conten
 
 
 def faiss(X: Array, exact: Array) -> list[Contender]:
-    # It finds every eigenvector, which takes minutes at several thousand columns.
-    if not installed("faiss") or min(X.shape) > 2000:
+    if not installed("faiss") or min(X.shape) > _WIDEST_DECOMPOSED:
         return []
     library = need("faiss")
     n, d = X.shape

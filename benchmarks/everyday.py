@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import gpca
+from benchmarks import contenders, reference
 from benchmarks import everyday_data as make
-from benchmarks import reference
 from benchmarks.bench import Bench, Skip, need
 from benchmarks.data import Array
 from benchmarks.measure import Case, Contender, Result, Target
@@ -88,6 +88,7 @@ def _case(shape: Shape, X: Array, bench: Bench) -> Case:
 
     ours = Contender("gpca", fit, lambda model: error(model.explained_variance))
     peers = [Contender(name, run, error) for name, run in _peers(shape, X).items()]
+    peers += contenders.intelex(X, wanted, error) if shape.center else []
     kind = f"{'sparse ' * is_sparse}{X.dtype}"
     title = f"`everyday` {shape.name}, {X.shape[0]:,} × {X.shape[1]:,} {kind}, k = {wanted}"
     is_wide = is_sparse and X.shape[1] > X.shape[0]
@@ -130,11 +131,14 @@ def _peers(shape: Shape, X: Array) -> dict[str, Callable[[], Array]]:
 
 
 def _best_peer(results: list[Result]) -> Result | None:
-    """The fastest that is accurate enough."""
+    """The fastest of scikit-learn's own solvers that is accurate enough."""
     accurate = [
         peer
         for peer in results[1:]
-        if not peer.failure and peer.error is not None and peer.error <= _PEER_TOLERANCE
+        if peer.name != contenders.INTELEX
+        and not peer.failure
+        and peer.error is not None
+        and peer.error <= _PEER_TOLERANCE
     ]
     return min(accurate, key=lambda peer: peer.seconds, default=None)
 

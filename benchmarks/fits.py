@@ -96,6 +96,7 @@ def _dense(name: str, X: Array, k: int, goal: Target, bench: Bench, arpack: bool
         ours(X, exact, bench),
         *contenders.sklearn(X, exact),
         *(contenders.sklearn(X, exact, solver="arpack") if arpack else []),
+        *contenders.intelex(X, k, lambda found: reference.relative_error(found, exact)),
         *contenders.lowrank(X, exact, bench),
         *contenders.faiss(X, exact),
         contenders.bare_product(X),

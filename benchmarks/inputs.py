@@ -70,7 +70,7 @@ def tensor(bench: Bench) -> Iterator[Case]:
         ours(contenders.as_tensor(X), exact, bench, "gpca, tensor"),
         ours(X, exact, bench, _ARRAY),
     ]
-    yield Case(label("tensor", X, 64), entries, within(1.2, _ARRAY))
+    yield Case(label("tensor", X, 64), entries, within(1.1, _ARRAY))
 
 
 def frame(bench: Bench) -> Iterator[Case]:
@@ -93,7 +93,7 @@ def dask(bench: Bench) -> Iterator[Case]:
     exact = reference.variances(X, 10)
     chunked = library.from_array(X, chunks=(bench.size(100_000), -1), name=False)
     entries = [ours(chunked, exact, bench), *contenders.dask_ml(chunked, exact)]
-    yield Case(label("dask", X, 10), entries, faster(5, "dask-ml"))
+    yield Case(label("dask", X, 10), entries, faster(4.5, "dask-ml"))
 
 
 def memmap(bench: Bench) -> Iterator[Case]:

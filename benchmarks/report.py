@@ -18,7 +18,7 @@ Workload: TypeAlias = Callable[[Bench], Iterator[Case]]
 
 _COLUMNS = ("Workload", "Contender", "Time", "÷ first", "Error", "Extra MiB", "Solver", "Target")
 _LIBRARIES = re.compile(
-    r"numpy|scipy|scikit-learn|torch|dask|dask-ml|pandas|polars|pyarrow|array-api-compat"
+    r"numpy|scipy|scikit-learn|scikit-learn-intelex|torch|dask|dask-ml|pandas|polars|pyarrow|array-api-compat"
     r"|datasets|numba|scanpy|statsmodels|(faiss|cupy|cuml)(-.*)?"
 )
 

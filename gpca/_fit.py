@@ -33,6 +33,7 @@ from gpca._inputs import (
     inner_axis,
     is_batches,
     is_dask,
+    is_last_axis,
     stack,
     with_best_remedy,
     with_small_integers,
@@ -156,7 +157,7 @@ def fit(
     names = feature_names if feature_names is None else check_feature_names(feature_names)
 
     # Steps 1 and 2. A small array or CPU tensor that is to be read as it stands needs no opening.
-    is_plain = sample_weight is None and _is_last(feature_axis) and missing == "raise"
+    is_plain = sample_weight is None and is_last_axis(feature_axis, 2) and missing == "raise"
     solve: Solve = _solve
     is_plain = is_plain and is_on_host and names is None and not progress
     if is_plain and _is_small_array(array := X if type(X) is np.ndarray else as_numpy(X), request):
@@ -235,10 +236,6 @@ def _solve(rows: Rows, request: Request) -> Result:
         if result := _direct.solve(engine.to_host(X), weights, request, table.epsilon):
             return result
     return _decomposition.solve(rows, request)
-
-
-def _is_last(feature_axis: Any) -> bool:
-    return feature_axis is None or (type(feature_axis) is int and feature_axis == -1)
 
 
 def _is_small_array(X: Any, request: Request) -> bool:

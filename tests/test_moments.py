@@ -21,6 +21,19 @@ def filled(rows, size=None, **options):
     return moments
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(8, 5), (2, 4, 5)])
+def test_small_batches_in_one_reused_buffer_are_each_checked_and_kept(shape, dtype):
+    rows, buffer, moments = normal(4800, 5, dtype=dtype), np.empty(shape, dtype), gpca.Moments()
+    for batch in rows.reshape(-1, *shape):
+        buffer[...] = batch
+        moments.update(buffer, feature_axis=-1)
+    buffer.flat[7] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 1, column 2"):
+        moments.update(buffer, feature_axis=-1)
+    assert_summarises(moments, rows)
+
+
 def assert_summarises(moments, rows, weights=None):
     weights = np.ones(len(rows)) if weights is None else weights
     truth, total = exact(rows, weights=weights), weights.sum()

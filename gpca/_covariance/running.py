@@ -152,21 +152,26 @@ class Running(NamedTuple):
         ), dropped
 
     def with_plain(self, batch: Any) -> "Running | None":
-        """The same for a small NumPy matrix that is like the last, or else None.
+        """The same for a small NumPy array that is like the last, or else None.
 
         To open it as a table would take three times as long as its product does.
         """
         last, engine = self.held[-1] if self.held else None, self.engine
-        if last is None or type(batch) is not np.ndarray or type(last.block) is not np.ndarray:
+        if last is None or type(last.block) is not np.ndarray:
             return None
-        is_alike = (batch.shape, batch.dtype) == (last.block.shape, last.block.dtype)
+        n_rows, width = last.block.shape
+        is_alike = (batch.size, batch.shape[-1], batch.dtype) == (
+            n_rows * width,
+            width,
+            last.block.dtype,
+        )
         if not (is_alike and last.weights is None and last.dtype == _FLOATS.get(batch.dtype.char)):
             return None
-        block, n_rows = batch.copy(), len(batch)
+        block = batch.copy().reshape(n_rows, width)
         if not float(np.vdot(block, block)) < _LARGEST_HELD:  # Nor is NaN.
             return None
         assert engine
-        roomy = self._with_room(engine, *block.shape)
+        roomy = self._with_room(engine, n_rows, width)
         held = (*roomy.held, _Held(block, None, last.dtype, last.epsilon, self.decay))
         return roomy._counting(n_rows, float(n_rows), self.decay, held=held)
 

@@ -6,6 +6,8 @@ It is the state of both `Moments`, and what `fit` folds an iterable or a Dask co
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from gpca._backends import FOR_TENSORS, HOST, Device, Engine, as_numpy, choose_engine, for_fitting
 from gpca._covariance.running import Running
 from gpca._inputs import (
@@ -16,6 +18,7 @@ from gpca._inputs import (
     as_batch,
     check_width,
     inner_axis,
+    is_last_axis,
     match_names,
     with_small_integers,
 )
@@ -55,7 +58,8 @@ class Stream:
             return self
         if self.running.engine is FOR_TENSORS:  # It saves half of a small update's time.
             batch = as_numpy(batch)
-        is_plain = sample_weight is None and feature_axis is None
+        is_plain = type(batch) is np.ndarray and sample_weight is None
+        is_plain = is_plain and is_last_axis(feature_axis, batch.ndim)
         if is_plain and (running := self.running.with_plain(batch)):
             return self.with_running(running)
         table = as_batch(batch, feature_axis, self.names)

@@ -13,7 +13,13 @@ To add a kind of input, subclass `Table`, and give it a line in `as_table`.
 """
 
 from gpca._inputs.array import ArrayTable
-from gpca._inputs.axes import FeatureAxis, axis_of_result, check_feature_axes, inner_axis
+from gpca._inputs.axes import (
+    FeatureAxis,
+    axis_of_result,
+    check_feature_axes,
+    inner_axis,
+    is_last_axis,
+)
 from gpca._inputs.bad_values import (
     Dropped,
     drop_missing,
@@ -77,6 +83,7 @@ __all__ = [
     "is_batches",
     "is_dask",
     "is_frame",
+    "is_last_axis",
     "match_names",
     "name_column",
     "real_dtype",

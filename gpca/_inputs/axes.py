@@ -52,6 +52,13 @@ def check_feature_axes(shape: tuple[int, ...], feature_axis: FeatureAxis) -> tup
     return axes
 
 
+def is_last_axis(feature_axis: Any, ndim: int) -> bool:
+    """Whether the features are plainly on the last of these axes, so that no check is needed."""
+    if feature_axis is None:
+        return ndim == 2
+    return ndim >= 2 and type(feature_axis) is int and feature_axis == -1
+
+
 def axis_of_result(feature_axis: FeatureAxis, ndim: int) -> int:
     """The axis that takes the features' place, in a result that has `ndim` of them."""
     if feature_axis is None:

@@ -34,6 +34,7 @@ from gpca._inputs import (
     is_array_like,
     is_batches,
     is_dask,
+    is_last_axis,
     partitions,
 )
 from gpca._projection.affine import Affine
@@ -94,8 +95,7 @@ class RowMap:
         if not (data.dtype.char in "fd" if is_numpy else is_plain_tensor(data)):
             return None
         shape, function, (width, result_width) = data.shape, self.function, self.function.widths
-        is_last = len(shape) < 3 if feature_axis is None else type(feature_axis) is int
-        if not (is_last and feature_axis in (None, -1) and shape and shape[-1] == width):
+        if not (shape and shape[-1] == width and is_last_axis(feature_axis, max(2, len(shape)))):
             return None
         size = math.prod(shape[:-1]) * max(width, result_width)
         is_single = data.itemsize == 4
