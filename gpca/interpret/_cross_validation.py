@@ -56,7 +56,8 @@ def cross_validate(
     """Choose the number of components that best predicts each cell from the rest of its row.
 
     The rows are dealt at random into folds. Each fold is predicted by a fit to the others, which
-    also gives it its mean and scale. It works on a dense float64 copy, as `parallel_analysis` does.
+    also gives it its mean. The scale is that of all the rows, so that every fold's errors are in
+    the same units. It works on a dense float64 copy, as `parallel_analysis` does.
 
     Args:
         X: Rows of any kind that `fit` takes, but for `Moments`, with no missing values.
@@ -85,7 +86,7 @@ def cross_validate(
             is_held = fold_of == np.array(some)[:, None]
             stack = np.broadcast_to(rows, (len(some), *rows.shape))
             fits = many.fit(
-                stack, most, scale=copy.scale, sample_weight=~is_held, device=copy.device
+                stack, most, scale=copy.model.scale, sample_weight=~is_held, device=copy.device
             )
             for model, held in zip(fits, is_held, strict=True):
                 totals += _squared_errors(model, rows, np.flatnonzero(held))

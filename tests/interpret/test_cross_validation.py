@@ -16,7 +16,7 @@ def by_least_squares(rows, most, folds, scale=None):
     """The definition: each held-out cell from the rest of its row, with a fit for each count."""
     fold_of, errors = np.random.default_rng(0).permutation(len(rows)) % folds, np.zeros(most + 1)
     for fold in range(folds):
-        model = gpca.fit(rows[fold_of != fold], most, scale=scale)
+        model = gpca.fit(rows[fold_of != fold], most, scale=gpca.fit(rows, scale=scale).scale)
         held = (rows[fold_of == fold] - model.mean) / model.scale
         for count in range(most + 1):
             axes = model.components[:count]
@@ -55,6 +55,18 @@ def test_a_rank_with_little_or_no_noise_is_found(noise):
     found = cross_validate(of_rank(60, 10, rank=3, noise=noise, dtype=float), 9)
     assert found.n_components == 3
     assert found.errors[3] < 1e-17
+
+
+@pytest.mark.parametrize("scale", ["standard", "minmax"])
+@pytest.mark.parametrize("values", [[1, 0.01], [1]])
+def test_a_column_of_nearly_all_zeros_changes_no_count_whatever_its_unit(values, scale):
+    rng, rare = np.random.default_rng(0), np.zeros((200, 1))
+    rows = rng.standard_normal((200, 3)) @ rng.standard_normal((3, 20))
+    rows += 0.5 * rng.standard_normal(rows.shape)
+    rare[: len(values), 0] = values
+    found = [cross_validate(np.hstack([rows, unit * rare]), 8, scale=scale) for unit in (1, 1e4)]
+    assert found[0].n_components == 3
+    assert_allclose(found[0].errors, found[1].errors)
 
 
 def test_a_constant_column_adds_no_error():
