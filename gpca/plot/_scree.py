@@ -39,7 +39,7 @@ def scree(
         thresholds: What `interpret.parallel_analysis` gave for the same rows and scale. A dashed
             line shows the share that each component must pass.
         intervals: What `interpret.bootstrap` gave for the same rows and scale. Each of its
-            components gets an error bar.
+            components that has an interval gets an error bar.
 
     Examples:
         >>> import numpy as np, gpca

@@ -74,12 +74,16 @@ def test_a_rotation_has_its_loadings_drawn():
 
 
 def test_a_scree_shows_thresholds_and_intervals_as_shares():
-    analysis = interpret.parallel_analysis(X, repeats=20)
-    resampled = interpret.bootstrap(X, 2, scale="correlation", repeats=50)
-    ax = plot.scree(MODEL.truncate(4), thresholds=analysis, intervals=resampled)
+    rows = X + 10 * X[:, :1]
+    analysis = interpret.parallel_analysis(rows, repeats=20)
+    with pytest.warns(gpca.DataWarning, match="are NaN"):
+        resampled = interpret.bootstrap(rows, 4, scale="correlation", repeats=50)
+    ax = plot.scree(
+        gpca.fit(rows, 4, scale="correlation"), thresholds=analysis, intervals=resampled
+    )
     np.testing.assert_allclose(ax.lines[0].get_ydata(), analysis.thresholds[:4] / 5)
-    ends = np.array(ax.collections[0].get_segments())[:, :, 1]
-    np.testing.assert_allclose(ends, resampled.ratios[["low", "high"]])
+    ends = [bar[:, 1] for bar in ax.collections[0].get_segments() if len(bar)]
+    np.testing.assert_allclose(ends, resampled.ratios[["low", "high"]].dropna())
     for option in ({"thresholds": analysis}, {"intervals": resampled}):
         with pytest.raises(ValueError, match="same scale"):
             plot.scree(gpca.fit(X * [9, 1, 1, 1, 1]), **option)
