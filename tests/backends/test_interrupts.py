@@ -26,7 +26,7 @@ CALLS = {
     "t2": lambda X, model, moments: diagnostics.t2(model, X),
     "cos2": lambda X, model, moments: interpret.cos2(model, X),
     "parallel_analysis": lambda X, model, moments: interpret.parallel_analysis(X, repeats=2),
-    "bootstrap": lambda X, model, moments: interpret.bootstrap(X, 2, repeats=4, confidence=0.5),
+    "bootstrap": lambda X, model, moments: interpret.bootstrap(X, 1, repeats=4, confidence=0.5),
     "many": lambda X, model, moments: gpca.many.fit(X[None, ...], 2)[0],
     "many, transform": lambda X, model, moments: gpca.many.fit(X, 2).transform(X),
     "many, save": lambda X, model, moments: gpca.many.fit(X, 2).to_bytes(),

@@ -46,7 +46,7 @@ CALLS = {
     "contributions": lambda x, model, _: gpca.interpret.contributions(model, x),
     "correlations": lambda x, model, _: gpca.interpret.correlations(model, x, x[:, :1]),
     "rotation": lambda x, model, _: gpca.interpret.rotate(model).transform(x),
-    "bootstrap": lambda x, *_: gpca.interpret.bootstrap(x, 2, repeats=40).ratios,
+    "bootstrap": lambda x, *_: gpca.interpret.bootstrap(x + 9 * x[:, :1], 1, repeats=40).ratios,
     "cross_validate": lambda x, *_: gpca.interpret.cross_validate(x, 2).errors,
     "parallel_analysis": lambda x, *_: gpca.interpret.parallel_analysis(x, repeats=20).thresholds,
     "PCA": lambda x, *_: gpca.sklearn.PCA(2).fit(x).score_samples(x),
