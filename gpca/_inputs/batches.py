@@ -16,7 +16,6 @@ from gpca._inputs.kinds import (
 from gpca._inputs.names import Names, index_of, some_of
 from gpca._inputs.stack import Stack, in_batch
 from gpca._inputs.table import Table
-from gpca._warnings import DataWarning, warn
 
 _MOST_FIELDS = 3  # A loader's tuple of more arrays than this, all alike, is a list of sequences.
 
@@ -32,10 +31,10 @@ def as_batch(batch: Any, feature_axis: FeatureAxis, names: Names | None) -> Tabl
 
 
 def each_batch(batches: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-    """Each batch with its number, as `check_batch` returns it. Only the first can warn."""
+    """Each batch with its number, as `check_batch` returns it."""
     for index, batch in enumerate(batches):
         with in_batch(index):
-            batch = check_batch(batch, may_warn=index == 0)
+            batch = check_batch(batch)
         yield index, batch
 
 
@@ -54,7 +53,7 @@ def stack(batches: Iterable[Any], feature_axis: FeatureAxis) -> Table:
     return Stack(parts)
 
 
-def check_batch(batch: Any, *, may_warn: bool = True) -> Any:
+def check_batch(batch: Any) -> Any:
     """The batch, unless it is a loader's tuple or dict of several things."""
     if isinstance(batch, Mapping) and not is_table(batch):  # A DOK matrix is a dict.
         raise TypeError(_refusal_of_dict(batch))
@@ -62,17 +61,14 @@ def check_batch(batch: Any, *, may_warn: bool = True) -> Any:
         return batch
     if any(is_table(item) or is_collated(item) for item in batch[:_MOST_FIELDS]):
         raise TypeError(_refusal_of_tuple(batch))
-    if not is_collated(batch):
-        return batch
-    if may_warn:
-        warn(
-            f"A batch is a list of {len(batch)} 1-D tensors, and each is taken for a row. But a "
-            "DataLoader turns rows that are lists into one tensor for each feature. If this came "
+    if is_collated(batch):
+        raise TypeError(
+            f"A batch is a list of {len(batch)} 1-D tensors, which may be its rows or its columns. "
+            "A DataLoader turns rows that are lists into one tensor for each feature: if this came "
             "from one, pass (torch.stack(batch, dim=1) for batch in loader). If the tensors are "
-            "rows, pass torch.stack(batch).",
-            DataWarning,
+            "rows, pass torch.stack(batch)."
         )
-    return as_array(batch)
+    return batch
 
 
 def _refusal_of_row(row: Any, shape: tuple[int, ...]) -> str:

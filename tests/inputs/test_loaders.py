@@ -85,13 +85,12 @@ def loader_of(rows):
 
 
 @pytest.mark.parametrize("collect", [list, iter])
-def test_a_loader_that_transposes_its_batches_warns_once(collect):
+def test_a_loader_that_transposes_its_batches_is_refused_and_the_advice_works(collect):
     loader = loader_of(X.tolist())
-    with pytest.warns(gpca.DataWarning, match="one tensor for each feature") as caught:
+    with pytest.raises(TypeError, match="one tensor for each feature") as caught:
         gpca.fit(collect(loader))
-    assert [warning.filename for warning in caught] == [__file__]
-    assert_exact(gpca.fit(follow(caught[0].message, loader=loader)), X)
-    with pytest.warns(gpca.DataWarning, match="one tensor for each feature"):
+    assert_exact(gpca.fit(follow(caught.value, loader=loader)), X)
+    with pytest.raises(TypeError, match="one tensor for each feature"):
         gpca.Moments().update(next(iter(loader)))
 
 
