@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._backends import sparse
+from gpca._backends import engine_of, sparse
 from gpca._decomposition.count import Count
 from gpca._fit import fit
 from gpca._inputs import READ_LIMIT, is_dask
+from gpca._inputs.sparse import check_indices
 from gpca._model import Model
 from gpca._projection.to_host import host_array
 from gpca._warnings import brief
@@ -37,8 +38,9 @@ _OF_SCANPY = {
     "copy": "Pass adata.copy() to leave adata as it is.",
     "dtype": "Leave it out. The scores are float32.",
     "return_info": "Leave it out. The model is returned.",
+    "obsm": "Pass adata.obsm[key] to gpca.fit, and store the model's scores of it.",
 } | dict.fromkeys(
-    ("svd_solver", "random_state", "chunked", "chunk_size"),
+    ("svd_solver", "random_state", "rng", "chunked", "chunk_size"),
     "Leave it out. The result is exact and repeatable, and large data is read in blocks.",
 )
 
@@ -133,6 +135,7 @@ def _matrix(adata: AnnData, layer: str | None) -> Any:
 def _genes_to_use(adata: AnnData, mask: Any) -> NDArray[np.bool_]:
     if mask is None:
         return np.ones(adata.n_vars, bool)
+    name = f"adata.var[{mask!r}]" if isinstance(mask, str) else "mask_var"
     if isinstance(mask, str):
         if mask not in adata.var:
             raise ValueError(
@@ -142,10 +145,12 @@ def _genes_to_use(adata: AnnData, mask: Any) -> NDArray[np.bool_]:
     if hasattr(mask, "iloc") and set(mask.index) == set(adata.var_names):
         mask = mask if mask.index.equals(adata.var_names) else mask[adata.var_names]
     used = np.array(mask)
+    if used.dtype == object and all(isinstance(each, bool | np.bool_) for each in used.flat):
+        used = used.astype(bool)  # As a column is left by a merge or a concatenation.
     if used.dtype != bool or used.shape != (adata.n_vars,) or not used.any():
         raise ValueError(
-            f"mask_var must hold True or False for each of the {adata.n_vars:,} genes, and keep "
-            "some. For a list of genes, pass adata.var_names.isin(genes)."
+            f"{name} must hold True or False for each of the {adata.n_vars:,} genes, and keep "
+            "some. For a list of genes, pass mask_var=adata.var_names.isin(genes)."
         )
     return used
 
@@ -156,7 +161,20 @@ def _only(X: Any, used: NDArray[np.bool_]) -> Any:
     if is_in_file and getattr(X, "format", None) != "csc":
         return X if used.all() else _SomeGenes(X, used)
     # A file that is stored gene by gene would be read whole for each block of cells.
-    return X if used.all() and not is_in_file else X[:, np.flatnonzero(used)]
+    return X if used.all() and not is_in_file else _columns(X, np.flatnonzero(used))
+
+
+def _columns(X: Any, places: NDArray[np.intp]) -> Any:
+    """Some columns. SciPy would follow damaged indices to pick them, and crash."""
+    if is_dask(X) and sparse.is_sparse(X._meta):
+        return X.map_blocks(_checked, meta=X._meta)[:, places]
+    return _checked(X)[:, places]
+
+
+def _checked(X: Any) -> Any:
+    if sparse.is_sparse(X) and not engine_of(X).on_gpu:
+        check_indices(X)
+    return X
 
 
 class _SomeGenes:
@@ -170,7 +188,7 @@ class _SomeGenes:
     def __getitem__(self, rows: slice) -> Any:
         start, stop, _ = rows.indices(self.shape[0])
         parts = [
-            self._X[first : min(first + self._step, stop)][:, self._places]
+            _columns(self._X[first : min(first + self._step, stop)], self._places)
             for first in range(start, max(stop, start + 1), self._step)
         ]
         if sparse.is_sparse(parts[0]):

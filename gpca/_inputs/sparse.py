@@ -85,7 +85,7 @@ def canonical(matrix: Any) -> Any:
     if not engine_of(matrix).on_gpu:  # There, each batch would have to be waited for.
         if matrix.format not in ("csr", "csc", "bsr", "coo"):  # The others are converted safely.
             matrix = matrix.tocsr()
-        _check_indices(matrix)
+        check_indices(matrix)
     if matrix.dtype == bool and engine_of(matrix).on_gpu:  # CuPy 14.1 can't change its format.
         rows = canonical(matrix.astype("float32"))
         rows.data = (rows.data > 0).astype("float32")  # True, given twice, is still 1.
@@ -98,7 +98,7 @@ def canonical(matrix: Any) -> Any:
     return rows
 
 
-def _check_indices(matrix: Any) -> None:
+def check_indices(matrix: Any) -> None:
     """Refuse indices that lead outside the matrix. Compiled loops would follow them, and crash."""
     n_values, shape = len(matrix.data), matrix.shape
     if matrix.format == "coo":

@@ -76,6 +76,28 @@ def test_only_the_default_count_is_lowered_for_a_small_table():
         gpca.anndata.pca(cells(), 50)
 
 
+@pytest.mark.parametrize("place", ["memory", "file", "dask"])
+@pytest.mark.parametrize("storage", ["csr", "csc"])
+def test_damaged_indices_are_refused_before_genes_are_picked(storage, place, backed):
+    adata = cells(X := STORAGES[storage](COUNTS))
+    if place == "dask":
+        da = pytest.importorskip("dask.array")
+        lazy = pytest.importorskip("dask").delayed(lambda: X)()
+        adata.X = da.from_delayed(lazy, X.shape, meta=X[:0, :0])
+    X.indices[-1] = 2**30
+    with pytest.raises(ValueError, match="damaged"):
+        gpca.anndata.pca(backed(adata) if place == "file" else adata, 2, mask_var=MARKED)
+
+
+def test_marked_genes_may_be_objects_and_a_gap_in_them_names_the_column():
+    adata = cells()
+    adata.var["highly_variable"] = MARKED.astype(object)
+    assert_exact(gpca.anndata.pca(adata, 3), COUNTS[:, MARKED])
+    adata.var.loc["g1", "highly_variable"] = None
+    with pytest.raises(ValueError, match=r"adata.var\['highly_variable'\] must hold"):
+        gpca.anndata.pca(adata, 3)
+
+
 def test_genes_may_share_a_name():
     adata = cells()
     adata.var_names = ["same"] * 2 + list(adata.var_names[2:])
@@ -162,6 +184,8 @@ def test_a_gpu_gives_scores_on_the_host(is_there):
     [
         ({"zero_center": False}, "Pass center="),
         ({"svd_solver": "arpack"}, "Leave it out"),
+        ({"rng": 0}, "Leave it out"),
+        ({"obsm": "X_emb"}, "to gpca.fit"),
         ({"whiten": "zca"}, "whiten=True"),
     ],
 )
