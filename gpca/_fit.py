@@ -223,6 +223,7 @@ def _fit_table(table: Table, request: Request, reading: Reading, solve: Solve) -
         has_int64=rows.table.has_int64,
         ran_on=(engine.backend, engine.device),
         feature_names=table.names,
+        feature_dim=table.feature_dim,
     )
 
 

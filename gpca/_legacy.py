@@ -28,6 +28,12 @@ def add_column_errors(stored: Any, rounding: float, trace: float) -> None:
         stored.header["rounding"] = rounding
 
 
+def keep_scores(stored: Any) -> None:
+    """Before format 3, dead columns were whitened, and wide rows were scored as `impute` fills."""
+    if stored.field("version", int) < 3:
+        stored.header.update(whitens_thin=True, scores_as_filled=True)
+
+
 def estimator_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """An estimator of 0.1 kept a model that whitened, if the estimator did."""
     model = fields.get("model")

@@ -23,9 +23,8 @@ from gpca._covariance.stream import Stream
 from gpca._covariance.summary import Summary
 from gpca._inputs import FeatureAxis
 from gpca._inputs.arguments import check_choice, check_flag
-from gpca._inputs.weights import LARGEST_WEIGHT, LEAST_WEIGHT, are_shares, warning_of_shares
+from gpca._inputs.weights import LARGEST_WEIGHT, LEAST_WEIGHT, refuse_shares
 from gpca._storage import summaries
-from gpca._warnings import warn
 
 
 class _Lock:
@@ -231,8 +230,7 @@ class Moments(MomentsBase):
                 "A covariance needs a total weight above 1, and these rows have "
                 f"{summary.total_weight:g}. Add rows, or scale the weights so that they count rows."
             )
-        if are_shares(summary.n_samples, summary.total_weight):
-            warn(warning_of_shares(summary.n_samples, summary.total_weight))
+        refuse_shares(summary.n_samples, summary.total_weight)
         half: HostArray = check_finite(summary.engine.to_host(summary.scatter)) / 2
         return (half + half.T) / float(summary.total_weight - 1)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpca._backends import HOST, Array, Engine, HostArray
 from gpca._inputs import Names
+from gpca._inputs.table import SINGLE_EPSILON
 
 Whiten: TypeAlias = bool | Literal["zca"]
 Shape: TypeAlias = tuple[int, ...]
@@ -27,6 +28,8 @@ class Gaps:
     means: HostArray | None = None  # For "mean". With `center=False`, the model has no other.
     # For "impute" with `center=False`, the value of each constant column, and NaN for the others.
     constants: HostArray | None = None
+    present: HostArray | None = None  # Each column's share of values, if the fit had gaps.
+    scores_as_filled: bool = False  # Whether scores use the fit's noise, which is more if d ≥ n.
 
 
 class Result(NamedTuple):
@@ -56,15 +59,33 @@ class Result(NamedTuple):
     ran_on: tuple[str, str] = ("numpy", "cpu")  # The backend and the device.
     feature_names: Names | None = None
     feature_axis: int | None = None  # As it was fitted, for a layer's default. See `inner_axis`.
+    feature_dim: str | None = None  # The name of their dimension, if a DataArray was fitted.
     whiten: Whiten = False
     whiten_ridge: float = 0.0
     whiten_power: float = 1.0
+    whitens_thin: bool = False  # Whether a component that `is_thin` is magnified.
     gaps: Gaps | None = None
     ties: Array | None = None  # For the gradient of ZCA. See `many/_gradient.py`.
 
     @property
     def is_fitted(self) -> Any:
         return self.passes > 0
+
+    @property
+    def is_thin(self) -> Any:
+        """Which components aren't null, and yet have a deviation below ε times the first, (..., k).
+
+        A component along a dead column is one. Its variance is measured truly, but whitening would
+        let a new row that differs there by the rounding of the other columns swamp the rest.
+        """
+        variances, least = self.explained_variance, min(self.epsilon, SINGLE_EPSILON) ** 2
+        return (variances > 0) & (variances < least * variances[..., :1])
+
+    @property
+    def drops_thin(self) -> bool:
+        """Whether thin components whiten to 0. A ridge already limits their scores."""
+        is_magnified = self.whiten and self.whiten_power and not self.whiten_ridge
+        return bool(is_magnified) and not self.whitens_thin
 
     def first(self, count: int) -> "Result":
         """Without the components after the first `count`."""

@@ -9,11 +9,23 @@ from typing import Any
 import numpy as np
 
 from gpca._backends import Array, Device, HostArray, engine_of, guarded, is_plain_tensor
-from gpca._inputs import axis_of_result, is_dask, is_frame
+from gpca._gaps import FilledFirst
+from gpca._gaps.complete import drawn_in, variance_ratios
+from gpca._inputs import axis_of_result, check_width, is_dask, is_frame
 from gpca._inputs.arguments import check_flag
+from gpca._inputs.host_blocks import host_blocks
+from gpca._inputs.labelled import features_last
 from gpca._model import Model
-from gpca._model.derived import has_every_variance, inverse_deviations, total_weight
+from gpca._model.derived import (
+    fills_gaps,
+    has_every_variance,
+    inverse_deviations,
+    rule_for_gaps,
+    score_map,
+    total_weight,
+)
 from gpca._model.shared import ratios
+from gpca._projection.row_map import Function
 from gpca._projection.to_host import host_rows
 from gpca._row_statistics import (
     Residual,
@@ -31,6 +43,9 @@ __all__ = ["effective_rank", "spe", "spe_limit", "t2", "t2_limit"]
 _SAME_ERROR = 1e-6  # Errors within this share of each other differ by rounding alone.
 _ROWS_IN_TAIL = 2  # With fewer rows than this beyond it, a sample quantile rests on one row.
 _MOST_LEVERAGE = 0.5  # Leaving a row out is judged to first order, which fails beyond this.
+_LEAST_MARGIN = 1e-3  # Of a variance, over those left out. It only keeps a tie from dividing by 0.
+# Gaps are drawn for a sample of about this many numbers, and no fewer rows than a quantile needs.
+_SAMPLE_SIZE, _LEAST_SAMPLE = 2**20, 500
 
 
 @guarded
@@ -97,7 +112,8 @@ def spe(
 
     It is in the model's scaled units. Null components are left out of the model, so it catches a
     row that breaks an exact relation between the columns. The arguments and result are as in `t2`.
-    With `by_feature`, a feature's part is the square of its residual.
+    With `by_feature`, a feature's part is the square of its residual. If the model fills gaps, a
+    row's distance is that of the values that it has.
 
     Examples:
         >>> import gpca
@@ -121,6 +137,9 @@ def t2_limit(model: Model, confidence: float = 0.99, *, fitted: bool = False) ->
     With n rows and k components that aren't null, the limit for a fresh row is k (n² − 1) / (n (n −
     k)) times the quantile of F(k, n − k). For a fitted row it is (n − 1)² / n times the quantile of
     Beta(k / 2, (n − k − 1) / 2). With weights, n is their sum. It needs SciPy.
+
+    Filled gaps lower the model's variances, so after a fit with gaps the limit for a fresh row is
+    raised to suit one that is complete.
 
     Args:
         model: A fitted model.
@@ -146,7 +165,11 @@ def t2_limit(model: Model, confidence: float = 0.99, *, fitted: bool = False) ->
         )
     if fitted:
         return float((n - 1) ** 2 / n * _special().betaincinv(k / 2, (n - k - 1) / 2, confidence))
-    return float(k * (n - 1 / n) / (n - k) * _special().fdtri(k, n - k, confidence))
+    # A weighted sum of χ² is nearly a χ² of the same mean and variance (Satterthwaite).
+    weights = variance_ratios(model._result)[:k]
+    freedom = weights.sum() ** 2 / np.sum(weights**2)
+    quantile = _special().fdtri(freedom, n - k, confidence)
+    return float(weights.sum() * (n - 1 / n) / (n - k) * quantile)
 
 
 @guarded
@@ -162,15 +185,18 @@ def spe_limit(
     """The SPE that a fresh row stays under with this probability, judged from the fitted rows.
 
     A fit favours its own rows, so each error is first raised to about what it would be had the
-    fit left the row out: it is divided by (1 − h)², where h = 1/n + T²/(n − 1) is the row's
-    leverage, at most ½. The limit is the quantile of those errors if at least 2 lie beyond it.
+    fit left the row out: it is divided by (1 − h)², where h is the row's leverage, at most ½. With
+    σ² the mean variance that is left out, h = 1/n + Σ scoreₐ² / (varianceₐ − σ²) / (n − 1).
+
+    The limit is the quantile of those errors if at least 2 lie beyond it.
     Otherwise they are taken to follow a scaled χ², and it is Student's prediction limit for their
     cube roots, which needs SciPy. The rows must be independent, and their weights are not used.
 
     Args:
         model: A model that leaves some of the variance out.
         X_train: The rows that were fitted, or a sample of them, of any kind. They are read
-            once. Those with NaN are skipped, unless the model fills gaps.
+            once. Those with NaN are skipped. If the model fills gaps, each is instead drawn at
+            random, with a fixed seed, so that the limit is that of a complete row.
         confidence: A probability strictly between 0 and 1.
         robust: For fitted rows that may hold outliers, which would raise a quantile above most of
             themselves. The limit is then the median of the errors' cube roots, plus the normal
@@ -187,6 +213,8 @@ def spe_limit(
             "This model keeps all the variance, so the fitted rows have no error to set a limit "
             "by. Use model.truncate to keep fewer components."
         )
+    if fills_gaps(model) and not robust:
+        X_train, feature_axis = _completed_sample(model, X_train, feature_axis), None
     result = kept_map(model, statistic, ("spe",)).run(X_train, feature_axis, device)
     errors = host_rows(result, 1, feature_axis)[:, 0].astype(np.float64)
     errors = errors[~np.isnan(errors)]
@@ -269,6 +297,28 @@ def _by_member(
     return found if by_feature else found[..., 0]
 
 
+def _completed_sample(model: Model, X: Any, feature_axis: int | None) -> HostArray:
+    """The rows, or a random sample of many, with their gaps drawn. Empty rows are left out."""
+    d, rng = model.n_features, np.random.default_rng(0)
+    most, rows, keys = max(_LEAST_SAMPLE, _SAMPLE_SIZE // d), np.empty((0, d)), np.empty(0)
+    X = features_last(X, model._result.feature_dim, feature_axis)
+    for block, table in host_blocks(X, feature_axis, model.feature_names):
+        check_width(table, d, "the model has")
+        block = block[~(np.isnan(block).all(axis=1) | np.isinf(block).any(axis=1))]
+        rows, keys = np.concat([rows, block]), np.concat([keys, rng.random(len(block))])
+        if len(keys) > most:
+            kept = np.argpartition(keys, most)[:most]
+            rows, keys = rows[kept], keys[kept]
+    if not np.isnan(rows).any():
+        return rows
+    mean, scale = model.mean, model.scale
+    with np.errstate(all="ignore"):
+        start = (model.impute(rows) - mean) / scale
+        return (
+            drawn_in((rows - mean) / scale, start, model.components[: _rank(model)]) * scale + mean
+        )
+
+
 def _robust_limit(errors: HostArray, confidence: float) -> float:
     roots, quantile = np.cbrt(errors), NormalDist().inv_cdf
     middle = np.median(roots)
@@ -277,7 +327,7 @@ def _robust_limit(errors: HostArray, confidence: float) -> float:
     if deviation <= _SAME_ERROR * middle:
         raise ValueError(
             "Over half of the rows have the same error, as repeats of one row do, so their spread "
-            "can't set a robust limit. Pass each distinct row once, or leave out robust."
+            "can't set a robust limit. Pass each distinct row once, or pass robust=False."
         )
     return float(max(0, middle + quantile(confidence) * deviation) ** 3)
 
@@ -297,12 +347,19 @@ def _products(xp: Any, left: Array, right: Array) -> Array:
     return left * right
 
 
-def _spe(model: Model) -> Statistic:
-    return Statistic(squared_lengths, (Residual(model, _rank(model)),), width=1)
+def _spe(model: Model) -> Function:
+    return _of_residual(model, squared_lengths, width=1)
 
 
-def _spe_by_feature(model: Model) -> Statistic:
-    return Statistic(_squares, (Residual(model, _rank(model)),), width=model.n_features)
+def _spe_by_feature(model: Model) -> Function:
+    return _of_residual(model, _squares, width=model.n_features)
+
+
+def _of_residual(model: Model, formula: Callable[..., Array], width: int) -> Function:
+    statistic = Statistic(formula, (Residual(model, _rank(model)),), width)
+    # A mean in a gap lies off the components, and would pass for a fault.
+    is_by_means = rule_for_gaps(model) == "mean"
+    return FilledFirst(model._unshrunk_filler, statistic) if is_by_means else statistic
 
 
 def _squares(xp: Any, rows: Array) -> Array:
@@ -310,12 +367,18 @@ def _squares(xp: Any, rows: Array) -> Array:
 
 
 def _left_out_spe(model: Model) -> Statistic:
-    formula = functools.partial(_raise_by_leverage, total_weight(model))
-    return Statistic(formula, (_spe(model), _t2(model)), width=1)
+    k, formula = _rank(model), functools.partial(_raise_by_leverage, total_weight(model))
+    variances = model.explained_variance[:k]
+    # A row turns a component toward itself the more, the nearer its variance is to those left out.
+    margins = variances - (model.total_variance - variances.sum()) / (model.n_features - k)
+    weights = np.zeros(model.n_components)
+    weights[:k] = np.maximum(margins, _LEAST_MARGIN * variances) ** -0.5
+    scores = score_map(model, model.components / model.scale * weights[:, None])
+    return Statistic(formula, (Residual(model, k), scores), width=1)
 
 
-def _raise_by_leverage(n: float, xp: Any, errors: Array, t2_values: Array) -> Array:
-    leverage = 1 / n + t2_values / (n - 1)
+def _raise_by_leverage(n: float, xp: Any, residuals: Array, scores: Array) -> Array:
+    errors, leverage = squared_lengths(xp, residuals), 1 / n + squared_lengths(xp, scores) / (n - 1)
     most = xp.ones_like(leverage) * _MOST_LEVERAGE  # `clip` would wait for a GPU.
     return errors / (1 - xp.minimum(leverage, most)) ** 2
 
@@ -327,7 +390,7 @@ def _rank(model: Model) -> int:
 
 def _each_row(
     model: Model,
-    statistic: Callable[[Model], Statistic],
+    statistic: Callable[[Model], Function],
     name: str,
     X: Any,
     feature_axis: int | None,

@@ -255,6 +255,40 @@ def test_the_limits_flag_about_one_percent_of_fresh_rows(n, d, k, draw, fits):
     np.testing.assert_allclose(np.mean(flagged, axis=0), 0.01, atol=0.005)
 
 
+def test_the_spe_limit_holds_for_components_that_are_only_noise():
+    flagged = []
+    for train, fresh in np.random.default_rng(0).standard_normal((40, 2, 200, 50)):
+        model = gpca.fit(train, 10)
+        flagged.append(np.mean(spe(model, fresh) > spe_limit(model, train)))
+    assert np.mean(flagged) == pytest.approx(0.01, abs=0.005)
+
+
+@pytest.mark.parametrize("rule", ["mean", "impute"])
+@pytest.mark.parametrize(("d", "decay"), [(8, 1), (20, 0.8)])
+def test_after_a_fit_with_gaps_the_limits_flag_one_percent_of_complete_rows(rule, d, decay):
+    rng, flagged = np.random.default_rng(0), []
+    for _ in range(4):
+        noise = 0.4 * decay ** np.arange(d)[:, None] * np.linalg.qr(rng.standard_normal((d, d)))[0]
+        rows = rng.standard_normal((4000, 3 + d)) @ np.vstack([rng.standard_normal((3, d)), noise])
+        gappy, fresh = np.where(rng.random(rows.shape) < 0.3, np.nan, rows), rows[1000:]
+        model = gpca.fit(gappy[:1000], 3, missing=rule, tol=0.01)
+        limit = spe_limit(gpca.Model.from_bytes(model.to_bytes()), gappy[:1000])
+        far = t2_limit(gpca.Model.from_bytes(model.to_bytes()))
+        flagged.append(np.mean([t2(model, fresh) > far, spe(model, fresh) > limit], axis=1))
+        assert np.mean(spe(model, gappy[1000:]) > limit) < 0.01
+    np.testing.assert_allclose(np.mean(flagged, axis=0), 0.01, atol=0.005)
+
+
+def test_the_limit_after_gaps_is_the_same_for_any_kind_of_rows(backend):
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+    model = gpca.fit(gappy, 2, missing="mean")
+    limit = pytest.approx(spe_limit(model, gappy))
+    assert spe_limit(model, (backend.array(part) for part in np.split(gappy, 3))) == limit
+    assert spe_limit(model, np.vstack([gappy, np.full(6, np.nan)])) == limit
+    with pytest.raises(ValueError, match="4 columns, but the model has 6"):
+        spe_limit(model, gappy[:, :4])
+
+
 def test_t2_limit_is_the_textbook_figure_and_counts_weights_as_rows():
     model = gpca.fit(X[:10], 2, sample_weight=np.full(10, 2))
     f_quantile = 3.554557  # F(2, 18) at 95%.

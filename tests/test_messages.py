@@ -92,14 +92,13 @@ def test_a_bad_entry_of_scale_is_named_by_its_column(value):
 
 
 @pytest.mark.parametrize("total", [1.001001, 1.004, 1.5])
-def test_weights_that_sum_to_about_1_are_taken_as_counts_with_a_warning(total, backend):
+def test_weights_that_sum_to_about_1_are_refused(total, backend):
     rows, weights = normal(500, 4), np.full(500, total / 500)
     moments = gpca.Moments().update(backend.array(rows), weights)
     for data, options in [(backend.array(rows), {"sample_weight": weights}), (moments, {})]:
-        with pytest.warns(gpca.DataWarning, match="counts of rows.*sum to only"):
-            model = gpca.fit(data, **options)
-        assert_exact(model, rows, weights=weights)
-    with pytest.warns(gpca.DataWarning, match="counts of rows"):
+        with pytest.raises(ValueError, match=r"counts of rows.*sum to only"):
+            gpca.fit(data, **options)
+    with pytest.raises(ValueError, match="counts of rows"):
         moments.covariance()
 
 

@@ -316,5 +316,5 @@ def test_an_archive_with_too_many_members_is_refused(saved):
 
 
 def test_a_model_of_a_later_version_asks_for_an_upgrade():
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade gpca"):
-        gpca.Model.from_bytes(rewritten(gpca.fit(X), {"version": 3}))
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade gpca"):
+        gpca.Model.from_bytes(rewritten(gpca.fit(X), {"version": 4}))

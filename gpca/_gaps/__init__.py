@@ -7,7 +7,8 @@ blocks and the filled table is never built. `impute.py` hands the filled values 
 `fit.py` is the way in. `missing="mean"` is one fit, after a pass for the means (`means.py`).
 `missing="impute"` repeats the fit until the model agrees with its own guesses (`iterate.py`).
 `limit.py` and `derivative.py` speed that up and bound its error, and `overlap.py` tells when
-merged tables share too few columns to determine the result.
+merged tables share too few columns to determine the result. `complete.py` allows for the gaps in
+the control limits.
 """
 
 from gpca._gaps.filler import FilledFirst, Filler, expectation_under, least_squares_under

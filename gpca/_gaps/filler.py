@@ -160,11 +160,16 @@ def pieces(engine: Engine, block: Array) -> list[slice]:
     return spans(n_rows, n_rows if engine.on_gpu else max(1, _PIECE // width))
 
 
-def expectation_under(fitted: Result, constants: HostArray | None = None) -> Filler:
+def expectation_under(
+    fitted: Result, constants: HostArray | None = None, *, for_scores: bool = False
+) -> Filler:
     """The filler of the values that a fit expects, with Josse and Husson's estimate of the noise.
 
     With L the variance left out, σ² = min(n d / min(d, n - 1) · L / ((n - 1 - k)(d - k)), L, λₖ),
     and the loadings are the components times √(λ - σ²).
+
+    On wide data, the factor d / (n - 1) keeps a fit from learning its own guesses. It is no part of
+    a cell's noise, and would only shrink a row's scores, so `for_scores` leaves it out.
     """
     variances, components = fitted.explained_variance, fitted.components
     (k, d), n = components.shape, fitted.total_weight
@@ -173,7 +178,8 @@ def expectation_under(fitted: Result, constants: HostArray | None = None) -> Fil
     left = float(np.sum(unexplained[np.abs(unexplained) > _ROUNDING * fitted.column_variances]))
     noise_variance = min(max(left, 0), variances[-1])
     if k < min(d, n - 1):
-        noise_variance = min(noise_variance, n / (n - 1 - k) * d / min(d, n - 1) * left / (d - k))
+        caution = 1 if for_scores else d / min(d, n - 1)
+        noise_variance = min(noise_variance, n / (n - 1 - k) * caution * left / (d - k))
     noise_variance = max(noise_variance, 0)
     loadings = components * np.sqrt(variances - noise_variance)[:, None] * fitted.scale
     loadings[:, fitted.column_variances == 0] = 0  # A constant column's are only rounding.

@@ -1,5 +1,6 @@
 """Fit rows that have gaps, by the rule that `missing` names."""
 
+import dataclasses
 import math
 from typing import Literal
 
@@ -28,9 +29,11 @@ def solve_with_gaps(
     gaps = Gaps(rule, means.values if rule == "mean" else None)
     if not means.has_gaps.any():
         return solve(rows, request)._replace(gaps=gaps)
+    gaps = dataclasses.replace(gaps, present=np.minimum(means.present_shares, 1))
     if rule == "impute":
         if not request.center and means.is_constant.any():
-            gaps = Gaps(rule, constants=np.where(means.is_constant, means.values, np.nan))
+            constants = np.where(means.is_constant, means.values, np.nan)
+            gaps = dataclasses.replace(gaps, constants=constants)
         return iterate(rows, request, means, gaps.constants, solve)._replace(gaps=gaps)
     return _fit_by_means(rows, request, means, solve)._replace(gaps=gaps)
 

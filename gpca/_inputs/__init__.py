@@ -35,10 +35,10 @@ from gpca._inputs.names import (
     Names,
     as_names,
     find_names,
+    in_order_of,
     index_of,
     match_names,
     name_column,
-    warn_if_reordered,
 )
 from gpca._inputs.progress import Progress
 from gpca._inputs.rows import Block, Rows
@@ -77,6 +77,7 @@ __all__ = [
     "host_numbers",
     "in_batch",
     "in_groups",
+    "in_order_of",
     "index_of",
     "inner_axis",
     "is_array_like",
@@ -91,7 +92,6 @@ __all__ = [
     "refuse_unreadable",
     "spans",
     "stack",
-    "warn_if_reordered",
     "with_best_remedy",
     "with_small_integers",
 ]

@@ -10,6 +10,18 @@ from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.names import Names, find_names, labels_along, match_names
 
 
+def named_axis(data: Any, dim: str | None) -> int | None:
+    """The axis of a DataArray that has the name of a model's features, if that isn't its last."""
+    dims = [str(name) for name in data.dims] if hasattr(type(data), "get_axis_num") else []
+    return dims.index(dim) if dim in dims[:-1] else None
+
+
+def features_last(data: Any, dim: str | None, feature_axis: int | None) -> Any:
+    """A DataArray with the model's features last, unless the caller has said where they are."""
+    axis = named_axis(data, dim) if feature_axis is None else None
+    return data if axis is None else data.transpose(..., data.dims[axis])
+
+
 class LabelledTable(ArrayTable):
     """A DataArray. If its features have no coordinate, they go by position."""
 
@@ -21,7 +33,12 @@ class LabelledTable(ArrayTable):
         except ValueError as error:  # A DataArray has no `reshape`.
             raise ValueError(str(error).replace("X.reshape", "X.values.reshape")) from None
         self._places = None
-        found = labels_along(array, self.feature_axis) if len(self.axes) == 1 else None
+        if len(self.axes) > 1:  # Several dimensions of features go by position.
+            return
+        self.feature_dim = str(array.dims[self.feature_axis])
+        if array.ndim == 2:
+            self.index = array.indexes.get(array.dims[1 - self.feature_axis])
+        found = labels_along(array, self.feature_axis)
         # The names of scores are gpca's own, so a user's numbering of them is no mismatch.
         if found is None or (names and names[0] == "PC1" and "PC1" not in found):
             return

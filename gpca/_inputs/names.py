@@ -1,11 +1,11 @@
-"""The names of columns, by which frames are matched, and the index of rows, by which none is."""
+"""The names of columns, by which frames are matched, and the index, by which rows' values are."""
 
 import collections
 import numbers
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any, TypeAlias
 
-from gpca._warnings import DataWarning, brief, warn
+from gpca._warnings import brief
 
 Names: TypeAlias = tuple[str | int, ...]
 
@@ -82,19 +82,21 @@ def index_of(data: Any) -> Any:
     return data.index if hasattr(type(data), "iat") else None  # A Dask frame has no `iat`.
 
 
-def warn_if_reordered(values: Any, index: Any, what: str) -> None:
-    """Warn if `values`, which is matched by position, is a series with `index` in another order.
+def in_order_of(index: Any, values: Any, what: str) -> Any:
+    """`values` in the order of `index`, if it is labelled with just those labels.
 
-    `index` is from `index_of(X)`, and `what` is the name of the argument.
+    Anything else goes by position. `index` labels the rows of X, and `what` names the argument.
     """
-    own = index_of(values)
+    is_labelled = hasattr(type(values), "indexes") and getattr(values, "ndim", 0) == 1
+    own = values.indexes.get(values.dims[0]) if is_labelled else index_of(values)
     if own is None or index is None or own.shape != index.shape or own.equals(index):
-        return
+        return values
     if set(own.tolist()) != set(index.tolist()):
-        return
-    by_label = f"pass {what}.loc[X.index]" if index.is_unique else "put it in the order of X"
-    warn(
-        f"{what} has the index of X in another order, and is matched by position. To match by "
-        f"label, {by_label}. If position is what you meant, pass {what}.to_numpy().",
-        DataWarning,
-    )
+        return values
+    if not own.is_unique:
+        raise ValueError(
+            f"{what} has the index of X in another order, and its labels repeat, so it can't be "
+            f"matched by label. Put it in the order of X, or pass {what}.to_numpy() if it is."
+        )
+    places = own.get_indexer(index)
+    return values[places] if is_labelled else values.iloc[places]

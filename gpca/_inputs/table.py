@@ -29,7 +29,8 @@ class Table(ABC):
     dtype: str
     home: Engine = HOST
     names: Names | None = None
-    index: Any = None  # The labels of the rows, if they come from pandas.
+    index: Any = None  # The labels of the rows, if they come from pandas or xarray.
+    feature_dim: str | None = None  # The name of a DataArray's dimension of features.
     feature_axis = 1
     array: Any = None  # The storage, if it is one dense array.
     has_width = True  # False for a column of nothing but null vectors, which suits any width.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._inputs.names import warn_if_reordered
+from gpca._inputs.names import in_order_of
 from gpca._inputs.stack import Stack, in_batch
 from gpca._inputs.table import Table
 from gpca._inputs.values import host_numbers
@@ -55,9 +55,16 @@ def check_enough_rows(n_samples: int, total_weight: float, *, some_left_out: boo
             "their total - 1, so it must be well above 1, and finite. Scale them to sum to the "
             "number of rows."
         )
+    refuse_shares(n_samples, total_weight)
+
+
+def refuse_shares(n_samples: int, total_weight: float) -> None:
+    if are_shares(n_samples, total_weight):
+        raise ValueError(str(warning_of_shares(n_samples, total_weight)))
 
 
 def warning_of_shares(n_samples: int, total_weight: float) -> DataWarning:
+    """For a member of a stack, which doesn't stop the others."""
     return DataWarning(
         f"Weights are counts of rows, but those of these {n_samples:,} rows sum to only "
         f"{total_weight:.6g}. The divisor is that total less 1, which makes every variance "
@@ -111,9 +118,8 @@ def _ways_to_fit(given: Shape, rows: Shape) -> list[Shape]:
 
 
 def _flattened(sample_weight: Any, rows: Shape, index: Any) -> NDArray[Any]:
-    weights = host_numbers(sample_weight, "sample_weight")
+    weights = host_numbers(in_order_of(index, sample_weight, "sample_weight"), "sample_weight")
     weights = np.broadcast_to(weights.reshape(aligned_shape(weights.shape, rows)), rows)
-    warn_if_reordered(sample_weight, index, "sample_weight")
     return weights.flatten()
 
 

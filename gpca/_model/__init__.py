@@ -22,6 +22,7 @@ from gpca._decomposition.count import Count, apply_rule, check_count, check_coun
 from gpca._gaps import Filler, Imputer, expectation_under, least_squares_under
 from gpca._inputs import FeatureAxis, Names, match_names
 from gpca._inputs.arguments import check_flag
+from gpca._inputs.labelled import named_axis
 from gpca._model import describe, shared
 from gpca._model.derived import (
     has_every_variance,
@@ -201,8 +202,9 @@ class Model(_storage.Saved):
 
         Args:
             X: Rows of any kind that `fit` takes, or one 1-D row. A model fitted with
-                `missing="mean"` or `"impute"` fills their gaps first. With any other, NaN spoils
-                its own row alone.
+                `missing="mean"` or `"impute"` fills their gaps first, the second with σ² =
+                min(n L / ((n − 1 − k)(d − k)), L, λₖ) in the formula of `impute`. With any other,
+                NaN spoils its own row alone.
             feature_axis: The axis that holds the features, above two dimensions. The scores take
                 its place, or that of the first of several.
             device: Where the arithmetic runs. It never changes the type that comes back.
@@ -255,9 +257,8 @@ class Model(_storage.Saved):
         Args:
             X: Rows of any kind that `transform` takes. A gap is NaN, a null in a dataframe or
                 a masked cell. Infinity is refused.
-            shrink: `False` fills by plain least squares on the values present, with any model. The
-                scores of a row that is mostly gaps then don't shrink toward 0, but they are
-                noisier. A row with too few values gets the least scores that fit them.
+            shrink: `False` fills by plain least squares on the values present, with any model. A
+                row with too few values gets the least scores that fit them.
             feature_axis: The axis that holds the features, above two dimensions.
             device: Where the arithmetic runs. A sparse matrix is filled where it is.
             out: A writable float array to fill and return, such as a memory map.
@@ -275,6 +276,8 @@ class Model(_storage.Saved):
                    [ 2.5,  5. ]])
         """
         filler = self._filler if check_flag("shrink", shrink) else self._unshrunk_filler
+        if feature_axis is None:
+            feature_axis = named_axis(X, self._result.feature_dim)
         return Imputer(filler, self.feature_names).run(X, feature_axis, device, out)
 
     @untraced
@@ -316,6 +319,13 @@ class Model(_storage.Saved):
         return expectation_under(self._result, gaps.constants if gaps else None)
 
     @functools.cached_property
+    def _score_filler(self) -> Filler:
+        gaps = self._result.gaps
+        if not gaps or gaps.rule == "mean" or gaps.scores_as_filled:
+            return self._filler
+        return expectation_under(self._result, gaps.constants, for_scores=True)
+
+    @functools.cached_property
     def _unshrunk_filler(self) -> Filler:
         gaps = self._result.gaps
         return least_squares_under(self._result, gaps.constants if gaps else None)
@@ -355,7 +365,8 @@ class Model(_storage.Saved):
         """This model with other whitening, and no refit.
 
         With variances λ, score j is divided by (λⱼ + ridge · λ₁)^(power / 2). A null component
-        gives 0. The settings replace the model's own.
+        gives 0. With no ridge, so does a thin one, whose deviation is below ε times the first. ε is
+        2⁻²³ for data of 32 bits or fewer, and otherwise 2⁻⁵². The settings replace the model's own.
 
         Args:
             kind: `True` whitens the scores, `"zca"` then rotates them back to the features, and
@@ -365,8 +376,8 @@ class Model(_storage.Saved):
             power: 1 evens the variances out fully, and 0.5 evens them out halfway.
 
         Warns:
-            DataWarning: There is no ridge, and a component that isn't null has a deviation below ε
-                times the first. ε is 2⁻²³ for data of 32 bits or fewer, and otherwise 2⁻⁵².
+            DataWarning: A thin component gives 0, and it may only be in small units. Or one is
+                magnified that may be only the rounding of 16-bit data.
 
         Examples:
             >>> import gpca

@@ -37,7 +37,7 @@ def warn_of(result: Result, tol: float, layout: Layout | None = None) -> None:
     found = _Findings(result, layout)
     numbers = found.numbers
     found.warn(numbers.passes == 0, lambda _: DataWarning(*_TOO_FEW_ROWS))
-    if layout or result.total_weight != result.n_samples:
+    if layout:
         found.warn(
             are_shares(numbers.n_samples, numbers.total_weight),
             lambda one: warning_of_shares(one.n_samples, one.total_weight),
@@ -53,11 +53,12 @@ def warn_of(result: Result, tol: float, layout: Layout | None = None) -> None:
 
 
 def warn_of_whitening(result: Result, layout: Layout | None = None) -> None:
-    """Warn if whitening magnifies a component that is thinner than the data's rounding."""
-    if result.whiten and result.whiten_power and not result.whiten_ridge:
+    """Warn of components that may be rounding, or may be real: the values can't tell."""
+    if result.drops_thin:
         found = _Findings(result, layout)
-        fields = ARRAYS if result.epsilon > SINGLE_EPSILON else ["explained_variance"]
-        found.warn(found.test(_is_magnified, *fields), _magnified)
+        found.warn(found.test(whitening.is_thin, "explained_variance"), _dropped)
+        if result.epsilon > SINGLE_EPSILON:
+            found.warn(found.test(_is_magnified, *ARRAYS), _magnified)
 
 
 class _Findings:
@@ -157,22 +158,33 @@ def _is_beyond_single(result: Result) -> Any:
     return (variances > _SINGLE.max) | ((variances > 0) & (variances < _SINGLE.tiny))
 
 
+def _dropped(result: Result) -> Advised:
+    thin = np.flatnonzero(whitening.is_thin(result))
+    return DataWarning(
+        f"{thin.size} component(s), from PC{thin[0] + 1} on, vary by less than the data's "
+        "precision, as dead columns do, so they whiten to 0.",
+        f"Keep {thin[0]} component(s) to leave them out. If the columns are only in different "
+        "units, fit with scale='standard'.",
+        n_components=int(thin[0]),
+        scale="standard",
+    )
+
+
 def _is_magnified(result: Result) -> Any:
-    return whitening.is_thin(result) | whitening.is_rounding(result)
+    return whitening.is_rounding(result) & ~result.is_thin
 
 
 def _magnified(result: Result) -> Advised:
     thin, variances = np.flatnonzero(_is_magnified(result)), result.explained_variance
-    deviations, first = np.sqrt(variances), int(thin[0])
+    first = int(thin[0])
     # A ridge of a hundred times a component's variance shrinks its scores to a tenth.
     ridge = f"1e{np.ceil(np.log10(np.clip(100 * variances[first] / variances[0], 1e-6, 0.1))):.0f}"
     finding = (
-        f"Whitening magnifies {thin.size} axis(es), from PC{first + 1} on, whose deviation is as "
-        f"little as {deviations[thin[-1]] / deviations[0]:.0e} times the first. That is below the "
-        "data's precision, so the least noise in a new row will swamp its other scores."
+        f"Whitening magnifies {thin.size} axis(es), from PC{first + 1} on, that may hold nothing "
+        "but the rounding of the data's dtype."
     )
     remedy = (
         f"Use model.whitened({result.whiten!r}, ridge={ridge}), or keep {max(first, 1)} "
-        "component(s). If the columns are only in different units, fit with scale='standard'."
+        "component(s)."
     )
-    return DataWarning(finding, remedy, n_components=max(first, 1), scale="standard")
+    return DataWarning(finding, remedy, n_components=max(first, 1))

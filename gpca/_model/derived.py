@@ -63,11 +63,13 @@ def fills_gaps(model: Model) -> bool:
 def row_map(model: Model, function: Function, names_out: Names | None) -> RowMap:
     """Run a function over rows of the model's features, read as `transform` reads them.
 
-    That is, columns are matched by name, and gaps are filled first if the model fills them.
+    That is, columns are matched by name, and gaps are filled first if the model fills them. A
+    function that fills them in a way of its own is left to.
     """
-    if fills_gaps(model):
-        function = FilledFirst(model._filler, function)
-    return RowMap(function, model.feature_names, names_out, "the model has")
+    if fills_gaps(model) and not isinstance(function, FilledFirst):
+        function = FilledFirst(model._score_filler, function)
+    dim = model._result.feature_dim
+    return RowMap(function, model.feature_names, names_out, "the model has", feature_dim=dim)
 
 
 def score_map(model: Model, weights: HostArray, second: HostArray | None = None) -> Affine:

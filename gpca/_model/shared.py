@@ -35,6 +35,7 @@ def whitened(
         whiten=check_whiten(kind),
         whiten_ridge=check_not_negative("ridge", ridge),
         whiten_power=check_not_negative("power", power),
+        whitens_thin=False,
     )
     on_host = result
     if layout and layout.engine != HOST:

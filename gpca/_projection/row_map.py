@@ -38,6 +38,7 @@ from gpca._inputs import (
     partitions,
 )
 from gpca._projection.affine import Affine
+from gpca._inputs.labelled import features_last
 
 _LEAST_ROWS = 512
 _SMALL = 2**17  # Numbers, in or out. To plan blocks for so few takes longer than they save.
@@ -63,6 +64,7 @@ class RowMap:
     names_out: Names | None
     expected: str  # For the error about another width: "X has 3 columns, but {expected} 4".
     picks_columns: bool = True  # Whether a frame may have other columns than `names_in`.
+    feature_dim: str | None = None  # The dimension of a DataArray that holds the features.
 
     @functools.cached_property
     def _known(self) -> dict[object, tuple[Engine, Callable[[Array], Array]]]:
@@ -77,6 +79,8 @@ class RowMap:
         is_plain = device is None and out is None
         if is_plain and (result := self._run_whole(data, feature_axis)) is not None:
             return result
+        if self.feature_dim is not None:
+            data = features_last(data, self.feature_dim, feature_axis)
         if not is_dask(data) and not is_batches(data):
             return self._run_now(data, feature_axis, device, out)
         if out is not None:

@@ -1,9 +1,11 @@
 """The weights that take rows to their scores and back, for a table or a stack.
 
 Whitening divides score j by (λⱼ + ridge · λ₁)^(power / 2), and a null component gives 0. With no
-ridge and a power of 1, the scores have unit variance. A ridge limits how far the thin components
-are magnified, and a lower power evens the variances out only in part. ZCA then rotates the scores
-back to the features: see Kessy, Lewin and Strimmer, "Optimal whitening and decorrelation" (2018).
+ridge and a power of 1, the scores have unit variance, and a dead column's component gives 0 too. A
+ridge limits how far the thin components are magnified, and a lower power evens the variances out
+only in part. ZCA then rotates the scores back to the features.
+
+See Kessy, Lewin and Strimmer, "Optimal whitening and decorrelation" (2018).
 """
 
 from typing import Any
@@ -36,6 +38,8 @@ def divisors(xp: Any, result: Result) -> Array:
     if not result.whiten:
         return xp.ones_like(result.explained_variance)
     variances = sound_variances(xp, result)
+    if result.drops_thin:
+        variances = xp.where(result.is_thin, 0.0, variances)
     ridged = xp.where(variances == 0, 1.0, variances + result.whiten_ridge * variances[..., :1])
     return xp.where(variances == 0, 0.0, xp.sqrt(ridged) ** result.whiten_power)
 
@@ -55,19 +59,14 @@ def reciprocals(xp: Any, values: Array) -> Array:
 def is_in_range(result: Result) -> bool:
     """Whether float64 holds every divisor and its reciprocal."""
     with np.errstate(all="ignore"):
-        sizes = divisors(np, result._replace(whiten=True))[sound_variances(np, result) > 0]
+        every = result._replace(whiten=True, whitens_thin=True)
+        sizes = divisors(np, every)[sound_variances(np, result) > 0]
     return bool(np.all((sizes > 1e-300) & (sizes < 1e300)))
 
 
 def is_thin(result: Result) -> NDArray[np.bool_]:
-    """Which components aren't null, and yet have a deviation below ε times the first, (..., k).
-
-    A component along a dead column is one. Its variance is measured truly, but a new row that
-    differs there by the rounding of the other columns gets a whitened score that swamps the rest.
-    """
-    deviations = np.sqrt(sound_variances(np, result))
-    least = min(result.epsilon, SINGLE_EPSILON) * deviations[..., :1]
-    return np.asarray((deviations > 0) & (deviations < least))
+    """Which components are thin, and aren't too faint to whiten in any case, (..., k)."""
+    return np.asarray(result.is_thin & (sound_variances(np, result) > 0))
 
 
 def is_rounding(result: Result) -> Any:

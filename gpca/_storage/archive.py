@@ -20,10 +20,10 @@ from gpca._backends import HostArray, engine_of
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
-_NEWEST_VERSIONS = {"model": 2, "moments": 1, "many models": 2, "many moments": 1}
+_NEWEST_VERSIONS = {"model": 3, "moments": 1, "many models": 3, "many moments": 1}
 # Our files have a dozen members at most. The rest of the allowance is for arrays of later releases.
 _MOST_MEMBERS = 64
-_OPTIONAL = "faint_variance", "factor", "typical"
+_OPTIONAL = "faint_variance", "factor", "gap_present", "typical"
 _LOADERS = {
     "model": "gpca.load",
     "moments": "gpca.Moments.load",

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpca import _legacy
 from gpca._backends import HostArray
 from gpca._inputs.table import DOUBLE_EPSILON
 from gpca._result import ARRAYS, Gaps, Layout, Result
@@ -50,6 +51,8 @@ def write(file: File, result: Result, layout: Layout | None = None) -> None:
         fields |= {name: getattr(result, name) for name in names}
     if result.feature_axis is not None:
         fields["feature_axis"] = result.feature_axis
+    if result.feature_dim is not None:
+        fields["feature_dim"] = result.feature_dim
     if gaps := result.gaps:
         fields["missing"] = gaps.rule
         if gaps.means is not None:
@@ -57,9 +60,23 @@ def write(file: File, result: Result, layout: Layout | None = None) -> None:
         if gaps.constants is not None:
             fields["constant_columns"] = True
             arrays["gap_constants"] = np.nan_to_num(gaps.constants)  # Zeros stay constant unaided.
+        if gaps.present is not None:
+            arrays["gap_present"] = gaps.present
     # A reader of version 1 would whiten with no ridge and a power of 1, and fill no gaps.
     version = 2 if (is_tuned and result.whiten) or gaps else 1
+    if _needs_version_3(result, is_faint):
+        version, fields["whitens_thin"] = 3, result.whitens_thin
+        fields["scores_as_filled"] = bool(gaps and gaps.scores_as_filled)
     archive.write(file, MODELS if layout else MODEL, fields, arrays, version=version)
+
+
+def _needs_version_3(result: Result, is_faint: Any) -> bool:
+    """A reader of version 2 would magnify thin components, and shrink the scores of wide rows."""
+    if result.drops_thin and (result.is_thin & ~is_faint).any():
+        return True
+    gaps = result.gaps
+    is_imputing = gaps is not None and gaps.rule == "impute" and not gaps.scores_as_filled
+    return is_imputing and len(result.mean) > result.total_weight - 1
 
 
 def read_table(stored: Stored) -> Result:
@@ -75,6 +92,8 @@ def read_table(stored: Stored) -> Result:
     stored.require(is_sound, "its header is wrong")
     if "feature_axis" in stored.header:
         result = result._replace(feature_axis=stored.field("feature_axis", int))
+    if "feature_dim" in stored.header:
+        result = result._replace(feature_dim=stored.field("feature_dim", str))
     return result._replace(feature_names=stored.names(d), gaps=_read_gaps(stored, d))
 
 
@@ -105,6 +124,7 @@ def read_stack(stored: Stored) -> tuple[Result, Layout]:
 
 def _read(stored: Stored, *stack: int) -> Result:
     """All that a table and a stack store alike."""
+    _legacy.keep_scores(stored)
     k, d = stored.field("n_components", int), stored.field("n_features", int)
     whiten = stored.field("whiten", bool, str)
     stored.require(0 < k <= d and whiten in (True, False, "zca"), "its header is wrong")
@@ -128,6 +148,7 @@ def _read(stored: Stored, *stack: int) -> Result:
         whiten=whiten,
         whiten_ridge=stored.number("whiten_ridge", default=0.0),
         whiten_power=stored.number("whiten_power", default=1.0),
+        whitens_thin=stored.field("whitens_thin", bool),
     )
     signs = result.scale > 0, result.explained_variance >= 0, result.column_variances >= 0
     stored.require(all(map(np.all, signs)), "it has a negative variance or scale")
@@ -139,9 +160,12 @@ def _read_gaps(stored: Stored, n_features: int) -> Gaps | None:
         return None
     rule = stored.field("missing", str)
     stored.require(rule in ("mean", "impute"), "its missing is wrong")
-    if rule == "mean":
-        return Gaps(rule, means=stored.array("gap_means", n_features))
-    if "constant_columns" not in stored.header:
-        return Gaps(rule)
-    constants = stored.array("gap_constants", n_features)
-    return Gaps(rule, constants=np.where(constants == 0, np.nan, constants))
+    present = stored.optional("gap_present", n_features)
+    is_sound = present is None or np.all((present > 0) & (present <= 1))
+    stored.require(is_sound, "its gap_present is wrong")
+    means = stored.array("gap_means", n_features) if rule == "mean" else None
+    constants = None
+    if "constant_columns" in stored.header:
+        constants = stored.array("gap_constants", n_features)
+        constants = np.where(constants == 0, np.nan, constants)
+    return Gaps(rule, means, constants, present, stored.field("scores_as_filled", bool))

@@ -13,9 +13,9 @@ from gpca._backends import HOST, Device, HostArray, usable_device
 from gpca._decomposition.count import Count
 from gpca._fit import fit
 from gpca._inputs import Table, is_batches, is_dask, spans
+from gpca._inputs.host_blocks import host_blocks
 from gpca._model import Model
 from gpca._warnings import BadValue, brief
-from gpca.interpret._blocks import host_blocks
 
 _MEMORY_SHARE = 8  # Of free memory, for the copy: it is held up to three times, beside a fit.
 _STACK_SIZE = 2**20  # Numbers in one stack of tables: 8 MiB, in which a call's own cost is lost.

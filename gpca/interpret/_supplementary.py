@@ -12,18 +12,19 @@ from gpca._inputs import (
     Table,
     as_array,
     as_table,
+    in_order_of,
     index_of,
     is_batches,
     is_dask,
     is_frame,
     name_column,
-    warn_if_reordered,
 )
+from gpca._inputs.host_blocks import host_blocks, parts_of
+from gpca._inputs.labelled import features_last
 from gpca._inputs.weights import check_weights
 from gpca._model import Model
 from gpca._projection.to_host import host_array
 from gpca._row_statistics import kept_map, standardised_scores
-from gpca.interpret._blocks import host_blocks, parts_of
 
 
 @guarded
@@ -31,7 +32,8 @@ def correlate(
     model: Model, X: Any, extra: Any, sample_weight: Any, feature_axis: int | None, device: Device
 ) -> tuple[HostArray, Names | None]:
     """The correlations, (m, k), and the names of the m columns. See `correlations`."""
-    warn_if_reordered(sample_weight, index_of(X), "sample_weight")
+    X = features_last(X, model._result.feature_dim, feature_axis)
+    sample_weight = in_order_of(index_of(X), sample_weight, "sample_weight")
     weights = None if sample_weight is None else _weights(sample_weight)
     sums = None
     for columns, table, scores in _paired(model, X, extra, feature_axis, usable_device(device)):
@@ -59,7 +61,7 @@ def _paired(
         names, parts = picked or model.feature_names, parts_of(X, feature_axis)
         sources = ((part, host_blocks(part, feature_axis, names)) for part in parts)
     else:
-        warn_if_reordered(extra, index_of(X), "extra")
+        extra = in_order_of(index_of(X), extra, "extra")
         sources = [(X, host_blocks(_as_columns(extra)))]
     for rows, blocks in sources:
         if picked and not is_frame(rows):

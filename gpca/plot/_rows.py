@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpca._backends import HostArray
-from gpca._inputs import index_of, is_batches, is_dask, is_frame, warn_if_reordered
+from gpca._inputs import in_order_of, index_of, is_batches, is_dask, is_frame
 from gpca._model import Model
 from gpca._model.derived import row_map, score_map, score_weights
 from gpca._projection.to_host import host_rows
@@ -97,8 +97,7 @@ def drawable(points: HostArray) -> NDArray[np.int_]:
 def _look_up(X: Any, given: Any, argument: str) -> tuple[Any, Any]:
     """`X` and the values for its rows, which are a column of it if `given` is a string."""
     if not isinstance(given, str):
-        warn_if_reordered(given, index_of(X), argument)
-        return X, given
+        return X, in_order_of(index_of(X), given, argument)
     if not is_batches(X):
         return X, _column(X, given, argument)
     columns: list[Any] = []

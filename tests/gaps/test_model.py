@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpca
 from tests.gaps.plain import expected_under, mean_filled, with_gaps
 from tests.reference import normal, with_peak_memory
+from tests.test_storage import rewritten
 
 X = with_gaps(60, 7) * [5, 3, 2, 1, 1, 2, 4] + 20
 NEW = with_gaps(30, 7, share=0.4, seed=5) + 20
@@ -103,8 +104,9 @@ def test_transform_and_the_diagnostics_fill_gaps_first(rule, dtype, backend):
     weight, bias = model.affine()
     filled, given = model.impute(rows.astype(float)), backend.array(rows)
     assert_allclose(backend.host(model.transform(given)), filled @ weight.T + bias, atol=1e-5)
-    for statistic in (gpca.diagnostics.t2, gpca.diagnostics.spe):
-        assert_allclose(backend.host(statistic(model, given)), statistic(model, filled), atol=1e-4)
+    nearest = model.impute(rows.astype(float), shrink=rule == "impute")
+    for statistic, whole in ((gpca.diagnostics.t2, filled), (gpca.diagnostics.spe, nearest)):
+        assert_allclose(backend.host(statistic(model, given)), statistic(model, whole), atol=1e-4)
 
 
 @pytest.mark.parametrize("missing", ["raise", "drop"])
@@ -134,3 +136,29 @@ def test_gradients_reach_the_values_that_are_present(rule):
     model, gaps = gpca.fit(X, 2, missing=rule), torch.tensor(np.isnan(NEW[:5]))
     values = torch.tensor(np.nan_to_num(NEW[:5]), requires_grad=True)
     assert torch.autograd.gradcheck(lambda v: model.transform(v.masked_fill(gaps, np.nan)), values)
+
+
+def wide_model_and_new_rows():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((70, 3)) @ rng.standard_normal((3, 600))
+    rows += 2 * rng.standard_normal(rows.shape)
+    fitted = np.where(rng.random((30, 600)) < 0.05, np.nan, rows[:30])
+    gappy = np.where(rng.random((40, 600)) < 0.8, np.nan, rows[30:])
+    return gpca.fit(fitted, 3, missing="impute"), rows[30:], gappy
+
+
+def test_wide_rows_that_are_mostly_gaps_are_scored_as_well_as_by_least_squares():
+    model, whole, gappy = wide_model_and_new_rows()
+    truth = model.transform(whole)
+    for each in (model, gpca.Model.from_bytes(model.to_bytes())):
+        error = np.linalg.norm(each.transform(gappy) - truth)
+        # With this many values the two agree but for chance. Shrunken scores err twice as much.
+        least = np.linalg.norm(least_squares_scores(model, gappy) - truth)
+        assert error == pytest.approx(least, rel=0.02)
+
+
+def test_an_earlier_file_of_wide_data_keeps_its_scores():
+    model, _, gappy = wide_model_and_new_rows()
+    earlier = gpca.Model.from_bytes(rewritten(model, {"version": 2}))
+    for each in (earlier, pickle.loads(pickle.dumps(earlier.whitened(False)))):
+        assert_allclose(each.transform(gappy), model.transform(expected_under(model, gappy)))

@@ -118,8 +118,22 @@ def test_a_series_in_another_order_is_used_by_position_with_a_warning(kind):
 
     weights = pd.Series(weights_of(60), frame.index)
     shuffled = weights.sample(frac=1, random_state=0)
-    with pytest.warns(gpca.DataWarning, match=r"another order.*\.loc\[X\.index\]") as caught:
-        assert_exact(fit(shuffled), X, weights=shuffled)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert_exact(fit(shuffled.loc[frame.index]), X, weights=weights)
+    assert_exact(fit(shuffled), X, weights=weights)
+    assert_exact(fit(shuffled.to_numpy()), X, weights=shuffled)
     assert_exact(fit(weights.reset_index(drop=True)), X, weights=weights)
+
+
+def test_weights_in_another_order_are_refused_if_their_labels_repeat():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(X, np.arange(60) // 2)
+    weights = pd.Series(weights_of(60), frame.index)
+    assert_exact(gpca.fit(frame, sample_weight=weights), X, weights=weights)
+    with pytest.raises(ValueError, match=r"labels repeat.*to_numpy"):
+        gpca.fit(frame, sample_weight=weights[::-1])
+
+
+def test_a_dataarray_of_weights_is_matched_by_coordinate():
+    xr = pytest.importorskip("xarray")
+    rows = xr.DataArray(X, {"time": np.arange(60)}, ["time", "sensor"])
+    weights = rows[:, 0].copy(data=weights_of(60))
+    assert_exact(gpca.fit(rows, sample_weight=weights[::-1]), X, weights=weights.values)

@@ -8,7 +8,8 @@ from tests.reference import Reader, exact, with_peak_memory
 
 pd = pytest.importorskip("pandas")
 
-from gpca.interpret import _blocks, _copy, _parallel_analysis, parallel_analysis  # noqa: E402
+from gpca._inputs import host_blocks  # noqa: E402
+from gpca.interpret import _copy, _parallel_analysis, parallel_analysis  # noqa: E402
 
 briefly = functools.partial(parallel_analysis, repeats=5)
 
@@ -104,7 +105,7 @@ def test_data_larger_than_the_spare_memory_goes_through_a_file(monkeypatch):
     expected = parallel_analysis(rows, repeats=1)
     for module in _copy, _parallel_analysis:
         monkeypatch.setattr(module, "spare_bytes", lambda: rows.nbytes // 10)
-    monkeypatch.setattr(_blocks, "_BLOCK_SIZE", 2**15)
+    monkeypatch.setattr(host_blocks, "_BLOCK_SIZE", 2**15)
     result, peak = with_peak_memory(lambda: parallel_analysis(rows, repeats=1))
     assert_same(result, expected)
     assert peak < rows.nbytes / 2

@@ -182,11 +182,8 @@ def test_supplementary_columns_keep_their_names_and_may_be_named_in_the_frame():
 
 
 @pytest.mark.parametrize("name", ["extra", "sample_weight"])
-def test_a_series_in_another_order_is_warned_of_and_the_advice_works(name):
-    series = pd.Series(WEIGHTS, FRAME.index)
-    with pytest.warns(gpca.DataWarning, match=rf"pass {name}\.loc\[X\.index\]"):
-        correlations(NAMED, FRAME, **{name: series[::-1]})
-    found = correlations(NAMED, FRAME, **{name: series[::-1].loc[FRAME.index]})
+def test_a_series_in_another_order_is_matched_by_label(name):
+    found = correlations(NAMED, FRAME, **{name: pd.Series(WEIGHTS, FRAME.index)[::-1]})
     np.testing.assert_allclose(found, correlations(NAMED, FRAME, **{name: WEIGHTS}))
 
 

@@ -167,7 +167,7 @@ def test_bad_input_is_refused_with_its_cause(X, options, message):
         ((stack(3, 20, 4) / 1e3 + 1e5).astype("f4"), {}, "too coarse"),
         ((TALL * 1e25).astype("f4"), {}, "range of float32"),
         (((TALL * 10).astype("i8") + 2**62).astype(object), {}, "too large for float64|too coarse"),
-        ((TALL * [1, 1, 1, 1e-9]).astype("f4"), {"whiten": True}, "Whitening magnifies"),
+        ((TALL * [1, 1, 1, 1e-9]).astype("f4"), {"whiten": True}, "whiten to 0"),
     ],
 )
 def test_the_warnings_of_a_single_fit_are_given_once(X, options, message):

@@ -65,7 +65,7 @@ def test_changes_are_refused_and_warned_of_as_for_one_model():
         models.truncate(0.9)
     with pytest.raises(ValueError, match="beyond the range"):
         models.whitened(power=1e3)
-    with pytest.warns(gpca.DataWarning, match="3 of 3 members.*Whitening magnifies"):
+    with pytest.warns(gpca.DataWarning, match="3 of 3 members.*whiten to 0"):
         models.whitened()
     assert models.whitened(ridge=1e-3)[0].whiten_ridge == 1e-3
 

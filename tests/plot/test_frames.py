@@ -84,13 +84,6 @@ def test_a_lazy_frame_is_refused_with_the_remedy():
         plot.scores(MODEL, pytest.importorskip("polars").LazyFrame(COLUMNS), "id")
 
 
-def test_a_series_in_another_order_is_taken_by_position_with_a_warning():
-    backwards = FRAME["id"][::-1]
-    with pytest.warns(gpca.DataWarning, match=r"labels\.loc\[X\.index\]"):
-        plot.biplot(MODEL, FRAME, backwards)
-    with pytest.warns(gpca.DataWarning, match=r"point_names\.loc\[X\.index\]") as caught:
-        ax = plot.scores(MODEL, FRAME, point_names=backwards)
-    assert caught[0].filename == __file__
-    np.testing.assert_allclose(anchors(ax)["row 11"], SCORES[0])
-    ax = plot.scores(MODEL, FRAME, point_names=backwards.loc[FRAME.index])
+def test_a_series_in_another_order_is_matched_by_label():
+    ax = plot.scores(MODEL, FRAME, point_names=FRAME["id"][::-1])
     np.testing.assert_allclose(anchors(ax)["row 11"], SCORES[11])

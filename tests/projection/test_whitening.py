@@ -1,4 +1,4 @@
-"""Whitening with a ridge and a power, and the warning for axes too thin to whiten."""
+"""Whitening with a ridge and a power, and components too thin to whiten."""
 
 import io
 import json
@@ -68,21 +68,42 @@ def test_a_power_that_overflows_is_refused():
 
 
 @pytest.mark.parametrize(("size", "dtype"), [(1e-30, "f4"), (1e-8, "f4"), (1e-17, "f8")])
-def test_whitening_dead_columns_warns_and_the_advice_mends_it(size, dtype, backend):
+def test_dead_columns_whiten_to_zero_unless_they_are_scaled(size, dtype, backend):
     rows = with_dead_columns(size, dtype)
-    with pytest.warns(gpca.DataWarning, match=r"2 axis.*PC7.*whitened\(True, ridge=1e-6\).*keep 6"):
+    with pytest.warns(gpca.DataWarning, match=r"2 component.*PC7.*whiten to 0.*scale='standard'"):
         model = gpca.fit(backend.array(rows), whiten=True)
-    assert_allclose(model.transform(rows).var(axis=0, ddof=1, dtype="f8"), 1, rtol=1e-4)
+    assert_allclose(model.transform(rows).var(axis=0, ddof=1, dtype="f8"), [1] * 6 + [0] * 2, 1e-4)
     noisy = rows + 1e-7 * normal(200, 8, seed=1)
-    for mended in (model.whitened(True, ridge=1e-6), model.truncate(6).whitened()):
-        assert_allclose(mended.transform(noisy), mended.transform(rows), atol=1e-3)
+    for each in (model, gpca.Model.from_bytes(model.to_bytes()), model.whitened(ridge=1e-6)):
+        assert_allclose(each.transform(noisy), model.transform(rows), atol=1e-3)
+    assert header_of(model)["version"] == 3
+    scaled = gpca.fit(rows, whiten=True, scale="standard")
+    assert_allclose(scaled.transform(rows).var(axis=0, ddof=1, dtype="f8"), 1, rtol=1e-4)
+
+
+def test_a_stack_whitens_dead_columns_to_zero_too(backend):
+    rows = np.stack([with_dead_columns(size, "f4") for size in (1e-10, 1)])
+    with pytest.warns(gpca.DataWarning, match="1 of 2 members.*whiten to 0"):
+        models = gpca.many.fit(backend.array(rows), whiten=True)
+    scores = backend.host(models.transform(backend.array(rows)))
+    assert_allclose(scores[..., -1].var(axis=1, ddof=1), [0, 1], rtol=1e-4)
+    assert_allclose(pickle.loads(pickle.dumps(models)).transform(rows), scores, atol=1e-5)
+
+
+def test_an_earlier_file_keeps_the_scores_of_its_dead_columns_until_it_is_whitened_again():
+    rows = with_dead_columns(1e-9, "f4")
+    earlier = gpca.Model.from_bytes(rewritten(gpca.fit(rows), {"whiten": True}))
+    for model in (earlier, gpca.Model.from_bytes(earlier.to_bytes())):
+        assert_allclose(model.transform(rows).var(axis=0, ddof=1, dtype="f8"), 1, rtol=1e-4)
+    with pytest.warns(gpca.DataWarning, match="whiten to 0"):
+        assert not earlier.whitened().transform(rows)[:, 6:].any()
 
 
 @pytest.mark.parametrize("kind", [True, "zca"])
 @pytest.mark.parametrize("route", [np.asarray, lambda rows: iter([rows[:99], rows[99:]])])
 def test_a_loaded_model_remembers_the_precision_of_its_data(kind, route):
     model = pickle.loads(pickle.dumps(gpca.fit(route(with_dead_columns(1e-9, "f4")))))
-    with pytest.warns(gpca.DataWarning, match="ridge") as caught:
+    with pytest.warns(gpca.DataWarning, match="whiten to 0") as caught:
         model.whitened(kind, power=0.5)
     assert caught[0].filename == __file__
 

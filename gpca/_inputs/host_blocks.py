@@ -6,17 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpca._backends import HOST, HostArray, guarded, sparse
-from gpca._inputs import (
-    Names,
-    Table,
-    as_table,
-    check_batch,
-    check_width,
-    is_batches,
-    is_dask,
-    partitions,
-    spans,
-)
+from gpca._inputs import partitions
+from gpca._inputs.batches import check_batch
+from gpca._inputs.kinds import as_table, check_width, is_batches, is_dask
+from gpca._inputs.names import Names
+from gpca._inputs.table import Table, spans
 
 _BLOCK_SIZE = 2**21  # Numbers in a block: 16 MiB, in which a call's own cost is lost.
 
