@@ -38,7 +38,7 @@ def control_chart(
     fitted: bool = False,
     X_train: Any = None,
     confidence: float = 0.99,
-    robust: bool = False,
+    robust: bool | None = None,
     limit: float | None = None,
     point_names: Any = None,
     n_names: int | None = 10,
@@ -57,10 +57,11 @@ def control_chart(
         statistic: `"t2"` for rows far out along the components, or `"spe"` for rows far off them.
         ax: Where to draw. The default is a new figure.
         fitted: Whether `X` is the rows that the model was fitted to. T² then has its own, lower
-            limit. For `"spe"`, `X` serves as `X_train`, and the limit is still that of fresh rows.
+            limit. For `"spe"`, `X` serves as `X_train`, and the limit is robust.
         X_train: The rows that were fitted, or a sample of them, which set the limit of `"spe"`.
         confidence: The probability that an ordinary row stays under the limit.
-        robust: For `"spe"`, whether the fitted rows may hold outliers, as in `spe_limit`.
+        robust: For `"spe"`, whether the fitted rows may hold outliers, as in `spe_limit`. By
+            default they may if `fitted` is set, since the chart is then a search for them.
         limit: A limit of your own, in place of the one that `confidence` gives.
         point_names: As in `scores`, but only rows above the limit are named.
         n_names: How many rows to name, or None for all. The highest come first.
@@ -82,6 +83,7 @@ def control_chart(
     if robust and statistic == "t2":
         raise ValueError('Only "spe" has a robust limit. Pass that statistic, or leave out robust.')
     if limit is None:
+        robust = bool(fitted) and statistic == "spe" if robust is None else robust
         train = X if fitted and X_train is None else X_train
         if train is X and isinstance(X, Iterator) and statistic == "spe":
             X = train = list(X)  # They are read twice.

@@ -1,8 +1,9 @@
 """For each class, the ellipse that holds a given share of it, if it is normal.
 
 It is the points at a Mahalanobis distance r from the class's mean, under the class's covariance.
-For n rows, r² is twice the quantile of F(2, n − 1), which is (n − 1) ((1 − share)^(−2/(n−1)) − 1).
-That is the "norm" ellipse of R's ggplot2 and factoextra, and it tends to the quantile of χ²(2).
+Both are estimated, so for n rows r² is Hotelling's limit for a new one: 2 (n² − 1) / (n (n − 2))
+times the quantile of F(2, n − 2), which is (n − 1/n) ((1 − share)^(−2/(n−2)) − 1). It tends to the
+quantile of χ²(2).
 """
 
 import numbers
@@ -23,7 +24,7 @@ from gpca.plot._rows import drawable
 
 _USUAL_SHARE = 0.95
 _STYLES = ("-", "--", ":", "-.")  # Past the first colours, colour alone is hard to go by.
-_LEAST_ROWS = 4  # With three, the ellipse is six deviations wide on each side, and says nothing.
+_LEAST_ROWS = 4  # With three, the ellipse is 33 deviations wide on each side, and says nothing.
 
 
 def check_ellipses(ellipses: Any, labels: Labels, n_components: int) -> float:
@@ -56,7 +57,7 @@ def draw_ellipses(ax: Axes, points: HostArray, labels: Labels, share: float) -> 
         if (n := len(members := points[places == place])) < _LEAST_ROWS:
             continue
         variances, directions = np.linalg.eigh(np.cov(members.T))
-        squared_radius = (n - 1) * np.expm1(-2 / (n - 1) * np.log1p(-share))
+        squared_radius = (n - 1 / n) * np.expm1(-2 / (n - 2) * np.log1p(-share))
         minor, major = 2 * np.sqrt(squared_radius * variances.clip(0))
         ellipse = Ellipse(
             tuple(members.mean(axis=0)),

@@ -14,7 +14,7 @@ MODEL = gpca.fit(X, 3)
 CLASSES = np.arange(90) % 3
 
 
-def test_an_ellipse_has_the_radius_of_factoextra():
+def test_an_ellipse_has_the_radius_of_hotellings_limit():
     stats = pytest.importorskip("scipy.stats")
     ax, scores = plot.scores(MODEL, X, CLASSES, ellipses=0.8), MODEL.transform(X)[:, :2]
     around = np.column_stack([np.cos(np.arange(7)), np.sin(np.arange(7))])
@@ -24,8 +24,24 @@ def test_an_ellipse_has_the_radius_of_factoextra():
         edge = ellipse.get_patch_transform().transform(around)
         offsets = edge - members.mean(axis=0)
         squares = np.sum(offsets @ np.linalg.inv(np.cov(members.T)) * offsets, axis=1)
-        assert_allclose(squares, 2 * stats.f.ppf(0.8, 2, 29))
+        assert_allclose(squares, 2 * 899 / (30 * 28) * stats.f.ppf(0.8, 2, 28))
         assert all(ax.viewLim.contains(*point) for point in edge)
+
+
+def test_the_ellipses_of_small_classes_hold_95_percent_of_their_new_rows():
+    rng, held = np.random.default_rng(0), []
+    fresh = MODEL.transform(rng.normal(size=(500, 5)) @ X[:5])[:, :2]
+    for _ in range(4):
+        ax = plot.scores(
+            MODEL,
+            rng.normal(size=(240, 5)) @ X[:5],
+            np.arange(240) % 40,
+            continuous=False,
+            ellipses=True,
+        )
+        inside = (patch.get_patch_transform().inverted().transform(fresh) for patch in ax.patches)
+        held += [np.mean(np.hypot(*each.T) < 1) for each in inside]
+    assert np.mean(held) == pytest.approx(0.95, abs=0.02)
 
 
 def test_the_ellipse_of_rows_that_are_sampled_holds_95_percent_of_them_all():
@@ -76,7 +92,7 @@ def test_a_model_that_fills_gaps_draws_every_row(missing):
     assert_draws(plot.biplot(model, rows), model.transform(filled))
     assert_draws(plot.axes(pair, rows[:, :2]), pair.impute(rows[:, :2]))
     ax = plot.control_chart(model, rows, "spe", limit=5)
-    assert_allclose(ax.lines[0].get_ydata(), diagnostics.spe(model, filled))
+    assert_allclose(ax.lines[0].get_ydata(), diagnostics.spe(model, rows))
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": "standard"}, {"whiten": True}])
@@ -122,7 +138,7 @@ FRESH = X[::-1] + np.where(
         (
             "spe",
             {"fitted": True, "confidence": 0.9},
-            lambda: diagnostics.spe_limit(MODEL, FRESH, 0.9),
+            lambda: diagnostics.spe_limit(MODEL, FRESH, 0.9, robust=True),
         ),
         ("spe", {"limit": 4.5}, lambda: 4.5),
     ],

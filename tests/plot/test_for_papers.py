@@ -89,10 +89,24 @@ def test_a_scree_shows_thresholds_and_intervals_as_shares():
             plot.scree(gpca.fit(X * [9, 1, 1, 1, 1]), **option)
 
 
-def test_a_control_chart_draws_the_robust_limit():
+def test_a_control_chart_of_the_fitted_rows_marks_every_planted_fault():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((500, 2)) @ rng.standard_normal((2, 12)) * 5
+    rows += rng.standard_normal(rows.shape)
+    rows[np.arange(24), np.arange(24) % 12] += 15
+    ax = plot.control_chart(gpca.fit(rows, 2), rows, "spe", fitted=True)
+    marked = ax.collections[0].get_offsets()[:, 0]
+    assert set(range(24)) <= set(marked.tolist())
+    assert len(marked) < 24 + 0.02 * 500
+
+
+def test_a_control_chart_of_the_fitted_rows_is_robust_unless_told_otherwise():
     model = MODEL.truncate(2)
-    ax = plot.control_chart(model, X, "spe", fitted=True, robust=True)
+    ax = plot.control_chart(model, X, "spe", fitted=True)
     assert ax.lines[-1].get_ydata()[0] == gpca.diagnostics.spe_limit(model, X, robust=True)
+    for options in ({"fitted": True, "robust": False}, {"X_train": X}):
+        ax = plot.control_chart(model, X, "spe", **options)
+        assert ax.lines[-1].get_ydata()[0] == gpca.diagnostics.spe_limit(model, X)
     with pytest.raises(ValueError, match="robust"):
         plot.control_chart(model, X, robust=True)
 

@@ -106,6 +106,8 @@ def test_every_released_call_is_still_accepted(release, every_leaf):
             continue
         positional = [parameter for parameter in released if parameter[1].startswith("POSITIONAL")]
         assert today[name][: len(positional)] == positional, name
+        if name == "gpca.plot.control_chart":  # Its `robust` now follows `fitted` by default.
+            released = [[*p[:2], "None"] if p[0] == "robust" else p for p in released]
         added = [parameter for parameter in today[name] if parameter not in released]
         assert len(today[name]) - len(added) == len(released), name
         assert all(default is not None for _, _, default in added), name
