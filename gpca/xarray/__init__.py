@@ -1,6 +1,7 @@
 """Empirical orthogonal functions: the PCA of a gridded field, with its axes as maps.
 
-`_grid.py` turns a field into rows, and values back into maps. The rest is `gpca.fit`.
+`_grid.py` turns a field into rows, and values back into maps. `_chunks.py` reads a field that is on
+Dask. The rest is `gpca.fit`.
 """
 
 from collections.abc import Hashable, Sequence
@@ -80,8 +81,10 @@ class EOF:
         Scores on Dask give a lazy field, so pass `scores.chunk(...)` if it won't fit in memory.
         """
         numbers = self.explained_variance[_COMPONENT]
-        if not isinstance(scores, DataArray) or _COMPONENT not in scores.dims:
+        if not isinstance(scores, DataArray) or _COMPONENT not in {*scores.dims, *scores.coords}:
             raise TypeError("scores must be a DataArray over 'component', as transform gives.")
+        if _COMPONENT not in scores.dims:  # One was selected.
+            scores = scores.expand_dims(_COMPONENT)
         if _COMPONENT not in scores.indexes:
             scores = scores.assign_coords({_COMPONENT: 1 + np.arange(scores.sizes[_COMPONENT])})
         if not scores[_COMPONENT].isin(numbers).all():
@@ -111,7 +114,7 @@ def fit(
     """Fit a field's EOFs. Cells that are NaN in every sample, or have the weight 0, are left out.
 
     Args:
-        field: A DataArray. One on Dask is read in blocks, and never whole.
+        field: A DataArray. One on Dask is never in memory whole, and each chunk is computed twice.
         n_components: As in `gpca.fit`.
         dim: The dimension or dimensions of the samples, such as `"time"`. The others are the grid.
         weights: What to multiply each cell's anomalies by, after any `scale`, such as the square

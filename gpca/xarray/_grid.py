@@ -1,6 +1,5 @@
 """A field as rows of the cells that are used, and such rows as maps again."""
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from xarray import DataArray
 
 from gpca._warnings import brief
+from gpca.xarray._chunks import rows_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +47,11 @@ class Grid:
         return spread_over(values, self.used, name).ravel()[self.places].astype(np.float64)
 
     def rows(self, field: DataArray) -> Any:
-        """A table with a row for each sample. If the field is on Dask, it is read when sliced."""
+        """A table with a row for each sample."""
         data = field.transpose(..., *self.used.dims).data
-        n_rows = field.size // self.used.size
         if field.chunks:
-            return _Blocks(data.reshape(n_rows, *self.used.shape), self.places)
-        data = data.reshape(n_rows, self.used.size)
+            return rows_of(data, self.used.to_numpy())
+        data = data.reshape(field.size // self.used.size, self.used.size)
         return data if self.used.all() else data.take(self.places, axis=1)
 
     def maps(self, values: Any, like: DataArray) -> DataArray:
@@ -66,35 +65,25 @@ class Grid:
 
     def refuse_gap(self, field: DataArray, remedy: str) -> None:
         """Raise if a cell that is used holds NaN or infinity, and give its coordinates."""
-        is_bad = ~np.isfinite(field) & self.used.variable
+        is_finite: Any = np.isfinite(field)
+        # Only one map and one cell's series come to the host, wherever the field is.
+        is_bad = ~is_finite.all(self.other_dims(field)).as_numpy() & self.used.variable
         if is_bad.any():
-            finding = f"The field has NaN or infinity at {_where(is_bad)}, in a cell that is used."
+            cell = dict(zip(is_bad.dims, np.argwhere(is_bad.to_numpy())[0], strict=True))
+            places = _where(~is_finite.isel(cell).as_numpy()), _where(is_bad)
+            where = ", ".join(filter(None, places))
+            finding = f"The field has NaN or infinity at {where}, in a cell that is used."
             raise ValueError(f"{finding} {remedy}") from None
-
-
-class _Blocks:
-    """Some cells of a Dask array of maps, as a table that is computed a block at a time.
-
-    `gpca.fit` would reduce the array itself to a covariance, which a large grid has no room for.
-    """
-
-    def __init__(self, maps: Any, places: NDArray[np.intp]) -> None:
-        self._maps, self._places, self._line = maps, places, math.prod(maps.shape[2:])
-        self.shape, self.dtype = (len(maps), len(places)), maps.dtype
-        self.chunks = (maps.chunksize[0], math.ceil(len(places) / maps.numblocks[1]))
-
-    def __getitem__(self, index: tuple[slice, slice]) -> Any:
-        places = self._places[index[1]]
-        first, last = places[[0, -1]] // self._line
-        block = self._maps[index[0], first : last + 1].compute()
-        return block.reshape(len(block), -1).take(places - first * self._line, axis=1)
 
 
 def check_field(field: Any) -> DataArray:
     if not isinstance(field, DataArray):
         remedy = "Use gpca.fit for data with no named dimensions"
         if names := list(getattr(field, "data_vars", ())):
-            remedy = f"Pass one of {brief(names)} as field[name], or all as field.to_dataarray()"
+            # `to_dataarray` would repeat a variable along any dimension that it lacks.
+            are_alike = len({frozenset(field[name].dims) for name in names}) == 1
+            line = "to_dataarray()" if are_alike else "to_stacked_array('cell', sample_dims=[dim])"
+            remedy = f"Pass one of {brief(names)} as field[name], or all as field.{line}"
         raise TypeError(f"field is a {type(field).__name__}, not a DataArray. {remedy}.")
     if "component" in field.dims:
         raise ValueError("The field has a dimension 'component', as the result will. Rename it.")

@@ -147,6 +147,55 @@ def test_a_dataset_gets_advice_that_works():
     )
 
 
+def test_the_advice_for_variables_of_other_dimensions_counts_each_cell_once(held):
+    dataset = held(xr.Dataset({"surface": FIELD, "aloft": xr.concat([FIELD**2, -FIELD], "level")}))
+    with pytest.raises(TypeError, match=r"field\.to_stacked_array\('cell', sample_dims=\[dim\]\)"):
+        gpca.xarray.fit(dataset, 2, dim="time")
+    field = dataset.to_stacked_array("cell", sample_dims=["time"])
+    eof = gpca.xarray.fit(field, 2, dim="time", weights=0 * field.lat + 1)
+    plain = gpca.fit(rows := np.hstack([ROWS, ROWS**2, -ROWS]), 2)
+    np.testing.assert_allclose(eof.explained_variance, plain.explained_variance)
+    np.testing.assert_allclose(abs(eof.transform(field)), abs(plain.transform(rows)))
+
+
+@pytest.mark.parametrize("chunks", [(-1, 20, 20), (3, -1, -1)])
+@pytest.mark.parametrize("room", [2**23, 2**12], ids=["memory", "file"])
+def test_each_chunk_is_computed_twice(chunks, room, monkeypatch):
+    da = pytest.importorskip("dask.array")
+    monkeypatch.setattr("gpca.xarray._chunks.READ_LIMIT", room)
+    values, calls = normal(12, 6000).reshape(12, 60, 100), []
+    lazy = da.from_array(values, chunks).map_blocks(lambda c: calls.append(1) or c, meta=values)
+    eof = gpca.xarray.fit(xr.DataArray(lazy, dims=["time", "y", "x"]), 2, dim="time")
+    assert len(calls) == 2 * lazy.npartitions
+    assert_exact(eof.model, values.reshape(12, -1))
+
+
+def test_a_field_that_the_disk_has_no_room_for_is_read_in_place(monkeypatch):
+    pytest.importorskip("dask")
+    monkeypatch.setattr("gpca.xarray._chunks.READ_LIMIT", 1)
+    monkeypatch.setattr("gpca.xarray._chunks._free_disk", lambda: 0)
+    assert_exact(gpca.xarray.fit(FIELD.chunk(time=5, lat=3), 2, dim="time").model, ROWS)
+
+
+def test_the_scores_of_one_component_give_its_part_of_the_field():
+    eof = gpca.xarray.fit(FIELD, 3, dim="time")
+    scores = eof.transform(FIELD)
+    expected = eof.inverse_transform(scores.sel(component=[2]))
+    xr.testing.assert_allclose(eof.inverse_transform(scores.sel(component=2)), expected)
+
+
+@pytest.mark.parametrize("coords", [None, {"time": np.arange(6), "sensor": np.arange(6)}])
+def test_a_model_finds_the_features_of_a_square_dataarray_by_name(coords):
+    square = xr.DataArray(normal(6, 6), coords, ["time", "sensor"])
+    model = pickle.loads(pickle.dumps(gpca.fit(square, 2)))
+    np.testing.assert_allclose(model.transform(square.T), model.transform(square.values))
+    np.testing.assert_allclose(*(gpca.diagnostics.spe(model, x) for x in (square.T, square)))
+    gappy = square.where(square != square[1, 4])
+    np.testing.assert_allclose(model.impute(gappy.T), model.impute(gappy).T)
+    by_axis = model.transform(square.T, feature_axis=1)
+    np.testing.assert_allclose(by_axis, model.transform(square.values.T))
+
+
 def test_a_field_on_dask_is_never_loaded_whole(monkeypatch):
     da = pytest.importorskip("dask.array")
     values = np.random.default_rng(0).integers(-9, 9, (60, 600, 500), "i1")
@@ -191,6 +240,21 @@ def test_a_gpu_gives_the_same_maps(is_there):
     assert eof.model.info.backend == "cupy"
     scores = eof.transform(field, device="cuda")
     xr.testing.assert_allclose(eof.inverse_transform(scores, device="cuda").as_numpy(), FIELD)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("chunks", [None, {"time": 5}, {"lat": 3, "lon": 2}], ids=str)
+def test_a_field_on_a_gpu_is_fitted_in_chunks_and_its_gap_is_named(chunks):
+    cupy, _ = pytest.importorskip("cupy"), pytest.importorskip("dask")
+    whole, gappy = (field.copy(data=cupy.asarray(field.data)) for field in (FIELD, with_gap()))
+    if chunks:
+        whole, gappy = whole.chunk(chunks), gappy.chunk(chunks)
+    eof = gpca.xarray.fit(whole, 2, dim="time")
+    assert_exact(eof.model, ROWS)
+    np.testing.assert_allclose(eof.transform(whole).as_numpy(), eof.model.transform(ROWS))
+    for call in (eof.transform, lambda field: gpca.xarray.fit(field, 2, dim="time")):
+        with pytest.raises(ValueError, match=r"time=2007, lat=60\.0, lon=20"):
+            call(gappy)
 
 
 def test_a_grid_is_the_same_in_float32_and_float64():
