@@ -11,7 +11,7 @@ import numpy as np
 from gpca._backends import Array, Device, HostArray, engine_of, guarded, is_plain_tensor
 from gpca._gaps import FilledFirst
 from gpca._gaps.complete import drawn_in, variance_ratios
-from gpca._inputs import axis_of_result, check_width, is_dask, is_frame
+from gpca._inputs import FeatureAxis, axis_of_result, check_width, is_dask, is_frame
 from gpca._inputs.arguments import check_flag
 from gpca._inputs.host_blocks import host_blocks
 from gpca._inputs.labelled import features_last
@@ -54,7 +54,7 @@ def t2(
     X: Any,
     *,
     by_feature: bool = False,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
     device: Device = None,
     groups: Any = None,
 ) -> Any:
@@ -104,7 +104,7 @@ def spe(
     X: Any,
     *,
     by_feature: bool = False,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
     device: Device = None,
     groups: Any = None,
 ) -> Any:
@@ -179,7 +179,7 @@ def spe_limit(
     confidence: float = 0.99,
     *,
     robust: bool = False,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
     device: Device = None,
 ) -> float:
     """The SPE that a fresh row stays under with this probability, judged from the fitted rows.
@@ -283,7 +283,7 @@ def _by_member(
     function: _maps.Map,
     X: Any,
     by_feature: bool,
-    feature_axis: int | None,
+    feature_axis: FeatureAxis,
     device: Device,
     groups: Any,
 ) -> Array:
@@ -297,7 +297,7 @@ def _by_member(
     return found if by_feature else found[..., 0]
 
 
-def _completed_sample(model: Model, X: Any, feature_axis: int | None) -> HostArray:
+def _completed_sample(model: Model, X: Any, feature_axis: FeatureAxis) -> HostArray:
     """The rows, or a random sample of many, with their gaps drawn. Empty rows are left out."""
     d, rng = model.n_features, np.random.default_rng(0)
     most, rows, keys = max(_LEAST_SAMPLE, _SAMPLE_SIZE // d), np.empty((0, d)), np.empty(0)
@@ -393,7 +393,7 @@ def _each_row(
     statistic: Callable[[Model], Function],
     name: str,
     X: Any,
-    feature_axis: int | None,
+    feature_axis: FeatureAxis,
     device: Device,
 ) -> Any:
     result = kept_map(model, statistic, (name,)).run(X, feature_axis, device)
@@ -402,7 +402,7 @@ def _each_row(
     return _only_column(result, name, feature_axis)
 
 
-def _only_column(result: Any, name: str, feature_axis: int | None) -> Any:
+def _only_column(result: Any, name: str, feature_axis: FeatureAxis) -> Any:
     if feature_axis is None and (type(result) is np.ndarray or is_plain_tensor(result)):
         return result[..., 0][()]
     if is_frame(result) or hasattr(result, "iloc") or hasattr(result, "map_partitions"):

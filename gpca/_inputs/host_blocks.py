@@ -7,6 +7,7 @@ import numpy as np
 
 from gpca._backends import HOST, HostArray, guarded, sparse
 from gpca._inputs import partitions
+from gpca._inputs.axes import FeatureAxis
 from gpca._inputs.batches import check_batch
 from gpca._inputs.kinds import as_table, check_width, is_batches, is_dask
 from gpca._inputs.names import Names
@@ -16,7 +17,7 @@ _BLOCK_SIZE = 2**21  # Numbers in a block: 16 MiB, in which a call's own cost is
 
 
 def host_blocks(
-    data: Any, feature_axis: int | None = None, names: Names | None = None
+    data: Any, feature_axis: FeatureAxis = None, names: Names | None = None
 ) -> Iterator[tuple[HostArray, Table]]:
     """Each block, with the table that it comes from. `names` picks a frame's columns."""
     width = None
@@ -28,7 +29,7 @@ def host_blocks(
             yield _read(table, rows), table
 
 
-def parts_of(data: Any, feature_axis: int | None) -> Iterator[Any]:
+def parts_of(data: Any, feature_axis: FeatureAxis) -> Iterator[Any]:
     """The partitions or the batches in turn, or the data itself if it is one table."""
     if is_dask(data):
         return partitions.each_partition(data, feature_axis)

@@ -16,7 +16,7 @@ def named_axis(data: Any, dim: str | None) -> int | None:
     return dims.index(dim) if dim in dims[:-1] else None
 
 
-def features_last(data: Any, dim: str | None, feature_axis: int | None) -> Any:
+def features_last(data: Any, dim: str | None, feature_axis: FeatureAxis) -> Any:
     """A DataArray with the model's features last, unless the caller has said where they are."""
     axis = named_axis(data, dim) if feature_axis is None else None
     return data if axis is None else data.transpose(..., data.dims[axis])

@@ -37,8 +37,8 @@ from gpca._inputs import (
     is_last_axis,
     partitions,
 )
-from gpca._projection.affine import Affine
 from gpca._inputs.labelled import features_last
+from gpca._projection.affine import Affine
 
 _LEAST_ROWS = 512
 _SMALL = 2**17  # Numbers, in or out. To plan blocks for so few takes longer than they save.

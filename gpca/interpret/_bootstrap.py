@@ -26,7 +26,7 @@ from gpca import many
 from gpca._backends import HOST, Device, HostArray, guarded
 from gpca._backends.room import check_room
 from gpca._decomposition.count import Count
-from gpca._inputs import spans
+from gpca._inputs import FeatureAxis, spans
 from gpca._inputs.arguments import check_seed
 from gpca._inputs.names import some_of
 from gpca._model.derived import column_variances
@@ -69,7 +69,7 @@ def bootstrap(
     confidence: float = 0.95,
     device: Device = None,
     seed: int = 0,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
 ) -> Bootstrap:
     """Intervals for the variances, their shares and the loadings, from resamples of the rows.
 

@@ -12,7 +12,7 @@ import pandas as pd
 from gpca._backends import HOST, Device, HostArray, usable_device
 from gpca._decomposition.count import Count
 from gpca._fit import fit
-from gpca._inputs import Table, is_batches, is_dask, spans
+from gpca._inputs import FeatureAxis, Table, is_batches, is_dask, spans
 from gpca._inputs.host_blocks import host_blocks
 from gpca._model import Model
 from gpca._warnings import BadValue, brief
@@ -30,7 +30,7 @@ class Copy(NamedTuple):
 
 @contextlib.contextmanager
 def fitted_copy(
-    X: Any, n_components: Count, *, scale: Any, device: Device, feature_axis: int | None
+    X: Any, n_components: Count, *, scale: Any, device: Device, feature_axis: FeatureAxis
 ) -> Iterator[Copy]:
     device = usable_device(device)
     # A table is fitted before it is copied, so that a refusal is quick.
@@ -71,7 +71,7 @@ def check_share(name: str, value: Any) -> float:
     return float(value)
 
 
-def _fit(X: Any, count: Count, scale: Any, device: Device, feature_axis: int | None) -> Model:
+def _fit(X: Any, count: Count, scale: Any, device: Device, feature_axis: FeatureAxis) -> Model:
     try:
         return fit(X, count, scale=scale, device=device, feature_axis=feature_axis)
     except BadValue as error:
@@ -82,7 +82,7 @@ def _fit(X: Any, count: Count, scale: Any, device: Device, feature_axis: int | N
 
 
 @contextlib.contextmanager
-def _dense_copy(X: Any, feature_axis: int | None) -> Iterator[tuple[HostArray, Table]]:
+def _dense_copy(X: Any, feature_axis: FeatureAxis) -> Iterator[tuple[HostArray, Table]]:
     """All the rows, (n, d), in memory or mapped from a file, and the last table that gave some."""
     most_bytes, source = spare_bytes(), None
     with tempfile.SpooledTemporaryFile(most_bytes) as file:

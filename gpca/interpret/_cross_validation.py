@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from gpca import many
 from gpca._backends import HOST, Device, HostArray, guarded
-from gpca._inputs import spans
+from gpca._inputs import FeatureAxis, spans
 from gpca._inputs.arguments import check_seed
 from gpca._model import Model
 from gpca.interpret._copy import check_integer, fitted_copy, stacks_of
@@ -51,7 +51,7 @@ def cross_validate(
     folds: int = 7,
     device: Device = None,
     seed: int = 0,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
 ) -> CrossValidation:
     """Choose the number of components that best predicts each cell from the rest of its row.
 

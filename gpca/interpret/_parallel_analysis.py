@@ -11,7 +11,7 @@ import numpy as np
 
 from gpca import many
 from gpca._backends import Device, HostArray, guarded
-from gpca._inputs import spans
+from gpca._inputs import FeatureAxis, spans
 from gpca._inputs.arguments import check_seed
 from gpca.interpret._copy import check_integer, check_share, fitted_copy, spare_bytes, stacks_of
 
@@ -42,7 +42,7 @@ def parallel_analysis(
     quantile: float = 0.95,
     device: Device = None,
     seed: int = 0,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
 ) -> ParallelAnalysis:
     """Choose the number of components, by comparison with tables whose columns are shuffled.
 

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from gpca._backends import Device, HostArray, guarded
+from gpca._inputs import FeatureAxis
 from gpca._inputs.arguments import check_choice
 from gpca._model import Model
 from gpca._model.derived import feature_correlations, inverse_deviations, row_map
@@ -64,7 +65,7 @@ class Rotation:
         return f"Loadings\n{self.loadings}\n\nCorrelations\n{self.correlations}"
 
     @guarded
-    def transform(self, X: Any, *, feature_axis: int | None = None, device: Device = None) -> Any:
+    def transform(self, X: Any, *, feature_axis: FeatureAxis = None, device: Device = None) -> Any:
         """The rotated scores, of variance 1. The arguments and result are `Model.transform`'s."""
         return self._map.run(X, feature_axis, device)
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gpca._backends import Device, HostArray, guarded, usable_device
 from gpca._inputs import (
+    FeatureAxis,
     Names,
     Table,
     as_array,
@@ -29,7 +30,7 @@ from gpca._row_statistics import kept_map, standardised_scores
 
 @guarded
 def correlate(
-    model: Model, X: Any, extra: Any, sample_weight: Any, feature_axis: int | None, device: Device
+    model: Model, X: Any, extra: Any, sample_weight: Any, feature_axis: FeatureAxis, device: Device
 ) -> tuple[HostArray, Names | None]:
     """The correlations, (m, k), and the names of the m columns. See `correlations`."""
     X = features_last(X, model._result.feature_dim, feature_axis)
@@ -52,7 +53,7 @@ def correlate(
 
 
 def _paired(
-    model: Model, X: Any, extra: Any, feature_axis: int | None, device: Device
+    model: Model, X: Any, extra: Any, feature_axis: FeatureAxis, device: Device
 ) -> Iterator[tuple[HostArray, Table, HostArray]]:
     """Each block of the columns to correlate, with its table and the scores of its rows."""
     picked = _names_in(extra)

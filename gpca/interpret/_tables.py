@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from gpca._backends import Array, Device, HostArray, guarded
-from gpca._inputs import Names
+from gpca._inputs import FeatureAxis, Names
 from gpca._model import Model
 from gpca._model.derived import feature_contributions, feature_correlations, score_map, total_weight
 from gpca._row_statistics import (
@@ -44,7 +44,7 @@ def correlations(
     extra: Any = None,
     *,
     sample_weight: Any = None,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
     device: Device = None,
 ) -> pd.DataFrame:
     """The correlation of each feature, or of each supplementary column, with each score.
@@ -93,7 +93,7 @@ def correlations(
 
 @guarded
 def contributions(
-    model: Model, X: Any = None, *, feature_axis: int | None = None, device: Device = None
+    model: Model, X: Any = None, *, feature_axis: FeatureAxis = None, device: Device = None
 ) -> Any:
     """Each feature's share of each component, or with `X` each row's. A column sums to 1.
 
@@ -126,7 +126,7 @@ def contributions(
 
 @guarded
 def cos2(
-    model: Model, X: Any = None, *, feature_axis: int | None = None, device: Device = None
+    model: Model, X: Any = None, *, feature_axis: FeatureAxis = None, device: Device = None
 ) -> Any:
     """The share of a feature's variance, or of a row's squared distance, that a component shows.
 

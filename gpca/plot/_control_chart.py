@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpca import diagnostics
 from gpca._backends import HostArray, guarded
-from gpca._inputs import index_of
+from gpca._inputs import FeatureAxis, index_of
 from gpca._model import Model
 from gpca._projection.to_host import host_array
 from gpca._warnings import brief
@@ -43,7 +43,7 @@ def control_chart(
     point_names: Any = None,
     n_names: int | None = 10,
     log: bool | None = None,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
 ) -> Axes:
     """Each row's T² or squared prediction error, in order, with those above the limit marked.
 
@@ -132,7 +132,7 @@ def control_chart(
     return ax
 
 
-def _measure(model: Model, statistic: str, X: Any, feature_axis: int | None) -> HostArray:
+def _measure(model: Model, statistic: str, X: Any, feature_axis: FeatureAxis) -> HostArray:
     result = getattr(diagnostics, statistic)(model, X, feature_axis=feature_axis)
     batches = result if isinstance(result, Iterator) else [result]
     return on_host((host_array(batch).reshape(-1, 1) for batch in batches), 1, None)[:, 0]
