@@ -3,54 +3,53 @@ site_description: Principal component analysis on a GPU or a CPU
 strict: true
 
 theme:
-  name: readthedocs
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+extra_css: [style.css]
+hooks: [docs/hooks.py]
+exclude_docs: "*.py\n__pycache__"
 
 nav:
   - Home: index.md
-  - Tutorials:
-      - Wine: wine.md
-      - In a training loop: training.md
-      - A real table, with gaps: mammals.md
-      - Single cells, from an .h5ad file: single-cells.md
-      - Fields, from a netCDF file: fields.md
-      - Two features: two-features.md
-      - Shrink sentence embeddings: sentence-embeddings.md
-      - See what a vision model sees: vision-features.md
-      - Compress keys and values: attention-heads.md
   - Guide:
       - Usage: usage.md
-      - Missing values: gaps.md
-      - Sparse data: sparse.md
-      - Whitening: whitening.md
-      - Many fits at once: many.md
-      - Streams: streams.md
-      - Devices: devices.md
-      - Interpretation: interpretation.md
-      - Plots: plots.md
-      - Diagnostics: diagnostics.md
-      - Command line: command-line.md
-  - Other libraries:
+      - On a GPU: devices.md
+      - Inputs: inputs.md
+      - Streams and Dask: streams.md
       - PyTorch: pytorch.md
-      - Dask: dask.md
-      - Dataframes: dataframes.md
-      - Columns of vectors: vectors.md
-      - scikit-learn: scikit-learn.md
-      - Migrating: migrating.md
-  - In depth:
-      - Solvers: solvers.md
+      - Many fits at once: many.md
+      - Reading the result: results.md
+      - The command: command-line.md
+      - scikit-learn, and migrating: scikit-learn.md
       - Accuracy: accuracy.md
       - Performance: performance.md
+  - Tutorials:
+      - Two features: two-features.md
+      - Wine: wine.md
+      - In a training loop: training.md
+  - Reference:
+      - Fit: reference/fit.md
+      - Model: reference/model.md
+      - Many fits: reference/many.md
+      - Tables and diagnostics: reference/results.md
+      - Plots: reference/plot.md
+      - Other libraries: reference/libraries.md
       - File format: file-format.md
-      - Reference: reference.md
-  - Development:
+  - Maintainers:
       - Architecture: architecture.md
       - Testing: testing.md
-      - Testing the CUDA path: gpu-testing.md
 
 validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
+
+markdown_extensions:
+  - pymdownx.arithmatex: {generic: true}
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
 
 plugins:
   - search
@@ -60,10 +59,13 @@ plugins:
           paths: [.]
           options:
             docstring_style: google
+            docstring_section_style: list
             filters: ["!^_", "^__(add|mul)__$"]
             inherited_members: [__add__, __mul__, save, to_bytes, from_bytes]
+            line_length: 72
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_overloads: false
             show_root_heading: true
             show_source: false

@@ -1,7 +1,7 @@
 """Run the real CuPy on a CPU, by standing in for the CUDA libraries below it.
 
 `python -m tests.emulator -m pytest -m gpu` runs the GPU tests on it. It shows nothing about speed,
-and a pass here is not a result from a GPU: see docs/gpu-testing.md.
+and a pass here is not a result from a GPU: see docs/testing.md.
 
     control.py       what a test uses: the counts, the kind of card, and faults
     link.py          sends CuPy's calls into CUDA to the Python functions of the files below

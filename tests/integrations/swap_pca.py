@@ -7,7 +7,7 @@ import gpca.sklearn
 
 sklearn.decomposition.PCA = gpca.sklearn.PCA
 
-# The tests of what gpca does differently, each with the start of its row in docs/migrating.md.
+# The tests of what gpca does differently, each with the start of its row in docs/scikit-learn.md.
 DIFFERENCES = {
     "test_pca_dtype_preservation": "Fitted arrays",
     "test_pca_score": "`get_covariance`, `get_precision` and `score` with `whiten=True`",

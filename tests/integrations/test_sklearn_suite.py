@@ -27,7 +27,7 @@ def test_their_own_tests_pass_on_our_class(python, request, tmp_path):
     status, *differences = outcome.splitlines()
     assert status == "0", report
     assert int(re.search(r"(\d+) passed", report)[1]) > 250
-    page = (request.config.rootpath / "docs" / "migrating.md").read_text(encoding="utf-8")
+    page = (request.config.rootpath / "docs" / "scikit-learn.md").read_text(encoding="utf-8")
     assert [row for row in differences if f"| {row}" not in page] == []
 
 

@@ -1,4 +1,4 @@
-"""Run the Python blocks of each page of the manual, and check the output that they quote.
+"""Run a page of the manual, or an example, and check the output that it quotes.
 
 A page's blocks are one script. A block after the line `<!-- not run -->` is left out. The comment
 in `print(...)  # expected` is what that line prints, spacing aside; `...` stands for any text.
@@ -19,9 +19,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 IMAGES = ROOT / "docs" / "images"
 # These download pretrained models, so `nox -s tutorials` runs them apart from the rest.
-MODEL_PAGES = [
-    ROOT / "docs" / f"{name}.md"
-    for name in ("sentence-embeddings", "vision-features", "attention-heads")
+MODEL_EXAMPLES = [
+    ROOT / "examples" / f"{name}.py"
+    for name in ("sentence_embeddings", "vision_features", "attention_heads")
 ]
 
 BLOCK = re.compile(
@@ -99,6 +99,12 @@ def wrong_quotes(script, printed):
         for line, expected in quoted_output(script).items()
         if line not in printed or not matches(expected, printed[line])
     ]
+
+
+def page_of(path):
+    """A page, or an example as a page of one block."""
+    text = path.read_text(encoding="utf-8")
+    return f"```python\n{text}```\n" if path.suffix == ".py" else text
 
 
 def check_page(page, folder):

@@ -1,26 +1,27 @@
-# Tutorial: see what a vision model sees
+"""See what a vision model sees.
 
-[DINOv2](https://huggingface.co/facebook/dinov2-small) describes each 14 × 14 patch of a picture by
-384 numbers. Three principal components of those, shown as red, green and blue, reveal which patches
-the model takes to be alike. This tutorial colours two portraits on one basis, and cuts the people
-out of their backgrounds with no labels. It runs on a CPU, and downloads the model on first use.
+DINOv2 describes each 14 × 14 patch of a picture by 384 numbers. Three principal components of
+those, shown as red, green and blue, reveal which patches the model takes to be alike. This example
+colours two portraits on one basis, and cuts the people out of their backgrounds with no labels. It
+runs on a CPU, and downloads the model on first use.
 
-```console
-$ pip install ".[torch,plot]" transformers scikit-image
-```
+Install: pip install ".[torch,plot]" transformers scikit-image
 
 The portraits are of Eileen Collins, by NASA, and of Grace Hopper, by the US Navy. Both are in the
 public domain, and ship with scikit-image and Matplotlib.
+"""
 
-## Get the patch features
-
-```python
+import matplotlib.pyplot as plt
 import numpy as np
 import skimage.data
 import torch
 from matplotlib.cbook import get_sample_data
 from PIL import Image, ImageOps
 from transformers import AutoModel
+
+import gpca
+
+# %% Get the patch features
 
 portraits = [
     Image.fromarray(skimage.data.astronaut()),
@@ -33,29 +34,25 @@ network = AutoModel.from_pretrained("facebook/dinov2-small")
 with torch.inference_mode():
     tokens = network(torch.tensor(pixels).float().permute(0, 3, 1, 2)).last_hidden_state
 features = tokens[:, 1:].reshape(2, 32, 32, 384)  # The first token stands for the whole picture.
-```
 
-## Fit one basis
+# %% Fit one basis
 
-Fit both pictures together. With a fit for each, a colour would mean one thing in the first and
-another in the second. `feature_axis=-1` makes every patch a row, and the scores keep the grid's shape.
-
-```python
-import gpca
+# Fit both pictures together. With a fit for each, a colour would mean one thing in the first and
+# another in the second. `feature_axis=-1` makes every patch a row, and the scores keep the grid's
+# shape.
 
 model = gpca.fit(features, 3, feature_axis=-1)
 scores = model.transform(features, feature_axis=-1)
 print(model.n_samples, tuple(scores.shape))  # 2048 (2, 32, 32, 3)
-```
 
-## Find the foreground
+# %% Find the foreground
 
-The first component sets the people apart from what is behind them. But a component and its opposite are
-equally right, so nothing says that the people are on the positive side. gpca's
-[rule for signs](usage.md#signs) gives the same side on every run, and other pictures may still give
-the other. So choose the sign by something that you know: here, that the border is mostly background.
+# The first component sets the people apart from what is behind them. But a component and its
+# opposite are equally right, so nothing says that the people are on the positive side. gpca's rule
+# for signs gives the same side on every run, and other pictures may still give the other. So choose
+# the sign by something that you know: here, that the border is mostly background.
 
-```python
+
 def foreground_of(first):
     """Which patches are on the side of the first component that the border is not on."""
     border = torch.ones(first.shape[1:], dtype=torch.bool)
@@ -67,17 +64,13 @@ foreground = foreground_of(scores[..., 0])
 print(torch.equal(foreground, foreground_of(-scores[..., 0])))  # True
 print(foreground[:, 8, 15].tolist())  # [True, True]
 print(foreground[:, 2, 30].tolist())  # [False, False]
-```
 
-The mask is the same for either sign. It has both faces, and neither top right corner.
+# The mask is the same for either sign. It has both faces, and neither top right corner.
 
-## Colour the foreground
+# %% Colour the foreground
 
-The first fit spent its components on the background too. Pass the mask as `sample_weight`, and a
-second fit spends all three on the people.
-
-```python
-import matplotlib.pyplot as plt
+# The first fit spent its components on the background too. Pass the mask as `sample_weight`, and a
+# second fit spends all three on the people.
 
 parts = gpca.fit(features, 3, feature_axis=-1, sample_weight=foreground)
 print(parts.n_samples == int(foreground.sum()))  # True
@@ -101,28 +94,22 @@ for column, (title, images) in zip(axes.T, panels.items(), strict=True):
         ax.imshow(image, cmap="gray")
         ax.set_axis_off()
 figure.savefig("vision-features.png")
-```
 
-![Two portraits, their patches in three colours, the masks of the people, and the people's parts in colour](images/vision-features.png)
+# On the first basis, both flags are red and both faces are green: the model finds the same things
+# in two pictures that have little colour in common. The second basis divides the people further,
+# into hair, face, collar and sleeves.
 
-On the first basis, both flags are red and both faces are green: the model finds the same things in
-two pictures that have little colour in common. The second basis divides the people further, into
-hair, face, collar and sleeves.
+# %% Keep the mask's sign when you refit
 
-## Keep the mask's sign when you refit
+# A fit of other pictures may flip a component, which would invert a colour or the mask. `align`
+# gives each component the sign that agrees with an earlier model. Here the pictures are mirrored.
 
-A fit of other pictures may flip a component, which would invert a colour or the mask. `align` gives each
-component the sign that agrees with an earlier model. Here the pictures are mirrored.
-
-```python
 with torch.inference_mode():
     tokens = network(torch.tensor(pixels).float().permute(0, 3, 1, 2).flip(-1)).last_hidden_state
 refitted = gpca.fit(tokens[:, 1:], 1, feature_axis=-1).align(model)
 print(refitted.components[0] @ model.components[0] > 0.9)  # True
-```
 
-Components whose variances are close can also swap or mix, which no choice of sign undoes. For colours that
-stay the same across many pictures, keep one model and only `transform` the new ones.
+# Components whose variances are close can also swap or mix, which no choice of sign undoes. For
+# colours that stay the same across many pictures, keep one model and only `transform` the new ones.
 
-For more pictures than fit in memory, add each batch's features to a
-[`Moments`](pytorch.md#collect-activations-in-a-hook).
+# For more pictures than fit in memory, add each batch's features to a `Moments`.
