@@ -114,16 +114,18 @@ def score_rounding(
     *,
     single: bool = False,
     roundoffs: float = _SCORE_ROUNDOFFS,
+    of_null: Array | None = None,
 ) -> Array:
     """The error of variances that are taken from scores, and summed in float64.
 
     A score is rounded in proportion to its terms, whose mean square is `formed`, and to their sum.
-    That error meets the score itself, and its own square adds to the variance too.
+    That error meets the score itself, and its own square adds to the variance too. `of_null` is
+    the terms that count toward that square, if they are fewer.
     """
     xp, unit, values = columns.xp, SINGLE if single else DOUBLE, abs(values)
     errors = (DOUBLE_ROUNDING + columns.scale_error()) * values
     errors += roundoffs * unit * xp.sqrt(formed + values) * xp.sqrt(values)
-    return errors + (16 * unit) ** 2 * formed
+    return errors + (16 * unit) ** 2 * (formed if of_null is None else of_null)
 
 
 def mismatch(xp: Any, excess: Array, gaps: Array) -> Array:

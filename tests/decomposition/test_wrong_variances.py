@@ -345,3 +345,9 @@ def test_integers_that_are_rounded_before_gpca_reads_them_still_warn():
         gpca.fit(nanoseconds().astype(object))
     with pytest.warns(gpca.AccuracyWarning, match="too large for float64"):
         gpca.many.fit(np.ma.array(nanoseconds(), mask=False)[None])
+
+
+def test_a_few_distinct_rows_far_from_zero_have_their_rank_without_centring():
+    X = np.resize(np.random.default_rng(0).standard_normal((3, 345)) + 1e6, (2015, 345))
+    model = gpca.fit(X, 16, center=False)
+    assert np.count_nonzero(model.explained_variance) == 3

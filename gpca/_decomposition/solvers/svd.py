@@ -32,8 +32,8 @@ from gpca._inputs import Block, Rows
 _LEVEL = 1e-4  # One SVD is trusted with the singular values down to this share of its largest.
 _VANISHING = 1e-160  # The square of a smaller singular value underflows.
 _OUTLIER = 1e4  # Times a typical value. The other rows then round each other by 1e-12 at most.
-# Of each column. They average out over the rows, though not below one, as a few rows may dominate.
-_ROUNDOFFS = 8
+# Of each column. They average out over the rows, though not below two, as a few rows may dominate.
+_ROUNDOFFS, _LEAST_ROUNDOFFS = 8, 2
 _REPEAT = 30  # Times the change under other rounding. It is less than the error one time in fifty.
 
 
@@ -77,9 +77,13 @@ def of_factor(
     found = spectrum_of(problem, factor)
     values, sizes = found.values, abs(problem.engine.to_host(found.vectors))
     # Like columns round alike, so their errors are added, and not their squares.
-    formed = (sizes @ np.sqrt(formed)) ** 2
-    roundoffs = max(1, _ROUNDOFFS / problem.summary.n_samples**0.5)
-    rounding = score_rounding(problem, values, formed, roundoffs=roundoffs) + share * values
+    terms = (sizes @ np.sqrt(formed)) ** 2
+    # A mean that is left in is a single row, whose errors can't line up with every null component.
+    of_mean = np.minimum(formed, problem.far) * (not problem.request.center)
+    of_null = (sizes @ np.sqrt(formed - of_mean)) ** 2 + sizes**2 @ of_mean
+    roundoffs = max(_LEAST_ROUNDOFFS, _ROUNDOFFS / problem.summary.n_samples**0.5)
+    rounding = score_rounding(problem, values, terms, roundoffs=roundoffs, of_null=of_null)
+    rounding += share * values
     if is_graded:
         rounding += _REPEAT * abs(spectrum_of(problem, factor, unit=3).values - values)
     return judge(problem, found.with_rounding(rounding))
