@@ -36,7 +36,7 @@ def strongest(weights: HostArray, count: int | None) -> NDArray[np.int_]:
 def draw_arrows(
     ax: Axes, tail: HostArray, tips: HostArray, colours: Sequence[Any] | None = None
 ) -> None:
-    """Arrows at equal aspect, so that angles are true, with some room beyond their tips."""
+    """Arrows at equal aspect, so that angles are true."""
     style: dict[str, Any] = {"arrowstyle": "-|>", "shrinkA": 0, "shrinkB": 0, "linewidth": 1.1}
     style |= {"path_effects": [withStroke(linewidth=2.2, foreground="white")], "clip_box": ax.bbox}
     for tip, colour in zip(tips, colours or ["black"] * len(tips), strict=True):
@@ -48,6 +48,6 @@ def draw_arrows(
             annotation_clip=False,
             in_layout=False,
         )
-    ax.update_datalim([tail, *(tail + 1.2 * (tips - tail))])
+    ax.update_datalim([tail, *tips])
     ax.set_aspect("equal", adjustable="datalim")
     ax.autoscale_view()

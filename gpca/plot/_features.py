@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Circle
+from matplotlib.ticker import MaxNLocator
 
 from gpca._backends import HostArray
 from gpca._model import Model
@@ -25,6 +26,9 @@ if TYPE_CHECKING:  # It needs pandas, which the plots don't.
 _MOST_BARS = 60  # More features than this don't fit down a page, and are drawn as curves.
 _INCHES_A_LINE = 0.19  # Of a feature's name beside its bars.
 _INCHES_A_BAR = 0.08
+_INCHES_OF_CIRCLE = 5  # With its ticks and colour bar. A new figure adds a name on each side.
+_INCHES_A_LETTER = 0.06  # On average, in small text.
+_INCHES_FOR_HALVES = 2.5  # On narrower axes, ticks at ±0.5 would run into the others.
 # Viridis, less the yellows that can't be seen on white, with the darkest for the best shown.
 _SHADES = ListedColormap(mpl.colormaps["viridis"](np.linspace(0.85, 0, 256)))
 
@@ -62,14 +66,19 @@ def correlation_circle(
     correlations = feature_correlations(model)[:, pair]
     chosen = [i for i in strongest(correlations, n_arrows) if correlations[i].any()]
     origin, tips, shown = np.zeros(2), correlations[chosen], [names[i] for i in chosen]
-    with _canvas.drawing_on(ax, inches_for(shown)) as ax:
+    longest = max(
+        (len(line) for name in shown for line in _canvas.wrapped(name).split("\n")), default=0
+    )
+    width, height = inches_for(shown)
+    width = max(width, _INCHES_OF_CIRCLE + 2 * longest * _INCHES_A_LETTER)
+    with _canvas.drawing_on(ax, (width, height)) as ax:
         ax.add_patch(Circle((0, 0), 1, fill=False, color="0.6", linewidth=0.8))
         _canvas.draw_origin_lines(ax)
         draw_arrows(ax, origin, tips, list(_SHADES(np.sum(tips**2, axis=1))))
         ax.figure.colorbar(
             ScalarMappable(Normalize(0, 1), _SHADES), ax=ax, label="cos²", shrink=0.6
         )
-        ticks = np.linspace(-1, 1, 5)
+        ticks = np.linspace(-1, 1, 5 if ax.bbox.width > _INCHES_FOR_HALVES * ax.figure.dpi else 3)
         ax.set(xticks=ticks, yticks=ticks)
         _canvas.name_axes(ax, [_arguments.component_title(model, place) for place in pair])
         _canvas.note_share(ax, len(chosen), len(names), "features")
@@ -146,6 +155,7 @@ def _draw_bars(ax: Axes, values: HostArray, names: list[str]) -> list[Artist]:
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_yticks(range(count), names, fontsize="small", **_canvas.AS_TYPED)
     ax.set_ylim(count - 0.5, -0.5)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))  # Quarters run together.
     return handles
 
 

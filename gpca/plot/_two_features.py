@@ -15,6 +15,9 @@ from gpca.plot._names import names_on
 from gpca.plot._points import draw_points
 from gpca.plot._rows import project
 
+_THINNEST = 0.3  # A frame's short side over its long one. A thinner one has no room for its ticks.
+_SURROUND = np.array([1.4, 0.7])  # The inches across and down that ticks, titles and legend take.
+
 
 @guarded
 def axes(
@@ -52,6 +55,7 @@ def axes(
     units = ["" if scale == 1 else f" / {scale:.4g}" for scale in model.scale]
     varying = np.flatnonzero(model.explained_variance).tolist()
     tips = centre + 2 * model.loadings.T[varying]
+    is_new = ax is None
     with _canvas.drawing_on(ax) as ax:
         dots = draw_points(ax, points, read_labels(None, len(points)))
         cross = ax.plot(*centre, "X", color=_palette.RED, mec="white", ms=8, zorder=4)
@@ -59,5 +63,21 @@ def axes(
         _canvas.name_axes(ax, [name + unit for name, unit in zip(names, units, strict=True)])
         draw_arrows(ax, centre, tips)
         titles = [_arguments.component_title(model, place) for place in varying]
-        names_on(ax, dots).of_arrows(centre, tips, titles)
+        names_on(ax, np.vstack([dots, centre])).of_arrows(centre, tips, titles)
+        _fit_frame(ax, resize=is_new)
     return ax
+
+
+def _fit_frame(ax: Axes, *, resize: bool) -> None:
+    """Give the frame the cloud's shape, and if `resize`, trim the figure to it."""
+    if ax.get_shared_x_axes().get_siblings(ax)[1:] or ax.get_shared_y_axes().get_siblings(ax)[1:]:
+        return  # The view belongs to other axes too.
+    centre, spans = ax.dataLim.get_points().mean(axis=0), np.array(ax.dataLim.size)
+    spans = np.maximum(spans, _THINNEST * spans.max())
+    ax.update_datalim([centre - spans / 2, centre + spans / 2])
+    ax.set_adjustable("box")
+    ax.autoscale_view()
+    if resize:
+        figure: Any = ax.figure
+        frame = np.maximum(figure.get_size_inches() - _SURROUND, 1)
+        figure.set_size_inches(ax.viewLim.size * np.min(frame / ax.viewLim.size) + _SURROUND)
