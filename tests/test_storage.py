@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -112,6 +113,27 @@ def test_saving_over_a_link_keeps_the_link_and_the_permissions(saved, tmp_path):
     saved.save(link)
     assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o600)
     assert_equal_parts(load_like(saved, target), saved)
+
+
+def test_a_read_only_file_is_not_replaced(saved, tmp_path):
+    (path := tmp_path / "saved.npz").write_bytes(b"old")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        saved.save(path)
+    assert path.read_bytes() == b"old"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX modes")
+@pytest.mark.parametrize("mode", [0o600, 0o640, None])
+def test_a_half_written_file_is_no_more_open_than_its_target(mode, saved, tmp_path, monkeypatch):
+    path, seen = tmp_path / "saved.npz", []
+    path.touch(mode or 0o666)
+    expected = path.stat().st_mode
+    if not mode:  # A new file gets the usual mode.
+        path.unlink()
+    monkeypatch.setattr(np, "savez", lambda file, **_: seen.append(os.stat(file.fileno()).st_mode))  # noqa: PTH116
+    saved.save(path)
+    assert (seen[0] & ~expected, path.stat().st_mode) == (0, expected)
 
 
 def test_a_path_that_cannot_be_used_is_an_os_error(saved, tmp_path):

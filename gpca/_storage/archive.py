@@ -6,7 +6,6 @@ import json
 import math
 import os
 import secrets
-import shutil
 import tokenize
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -41,6 +40,9 @@ def check_target(path: str | os.PathLike[str]) -> Path:
         raise FileNotFoundError(f"The folder {target.parent} does not exist. Create it first.")
     if target.exists() and not target.is_file():
         raise OSError(f"{path} is not a regular file. Name a file to write.")
+    # Renaming over a file needs no right to write it. The mode is checked too, for root's sake.
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+        raise PermissionError(f"{path} is read-only. Make it writable, or choose another name.")
     return target
 
 
@@ -49,15 +51,28 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path that replaces `path` if the block succeeds, and vanishes if it doesn't."""
     target = check_target(path)
     temporary = target.with_name(f".gpca-{secrets.token_hex(8)}{target.suffix}")
+    old = target.stat() if target.exists() else None
     try:
+        temporary.touch(0o600 if old else 0o666, exist_ok=False)  # The umask narrows either.
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
+        if old:
+            _share_like(old, temporary)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _share_like(old: os.stat_result, path: Path) -> None:
+    """Open a file to those who could use the one that it replaces, and to nobody else."""
+    mode = old.st_mode & 0o777
+    if path.stat().st_gid != old.st_gid:
+        try:
+            os.chown(path, -1, old.st_gid)
+        except OSError:  # The group's rights must not pass to another group.
+            mode &= ~0o070
+    path.chmod(mode)
 
 
 def write(
@@ -65,7 +80,7 @@ def write(
 ) -> None:
     """Write a file. Its `version` is the oldest whose readers would understand it rightly."""
     if isinstance(file, str | os.PathLike):
-        with replacing(file) as temporary, temporary.open("xb") as opened:
+        with replacing(file) as temporary, temporary.open("wb") as opened:
             write(opened, kind, fields, arrays, version=version)
         return
     header = {"format": "gpca", "version": version, "kind": kind, **fields}
