@@ -133,11 +133,17 @@ def as_text(cells: Iterable[str]) -> Any:
     return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
 
 
+def as_numbers(values: NDArray[Any]) -> Any:
+    """The same for a column of numbers. NaN becomes null."""
+    is_filled = np.packbits(~np.isnan(values), bitorder="little")
+    buffers = [pa.py_buffer(is_filled), pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 def as_columns(text: Any, width: int) -> list[Any]:
     """The columns of a table whose cells come row by row."""
     order = np.arange(len(text), dtype=np.int32).reshape(-1, width).T.ravel()
-    text = text.take(pa.Array.from_buffers(pa.int32(), len(order), [None, pa.py_buffer(order)]))
-    n_rows = len(text) // width
+    text, n_rows = text.take(as_numbers(order)), len(text) // width
     return [text.slice(place * n_rows, n_rows) for place in range(width)]
 
 

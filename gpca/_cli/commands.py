@@ -9,7 +9,7 @@ import typer
 
 import gpca
 from gpca._backends import usable_device, why_no_gpu
-from gpca._cli import files, fitting, options, pictures, report, scores, trial
+from gpca._cli import files, fitting, options, outputs, pictures, report, scores, trial
 from gpca._cli.arrays import NpyFiles
 from gpca._cli.messages import Refusal, counted, describe, listing, reporting, to_standard_error
 from gpca._cli.source import Dataset, ReadOptions
@@ -57,6 +57,7 @@ def fit(
     paths: options.Files,
     components: options.Components = None,
     output: options.ModelOutput = None,
+    force: options.Force = False,
     scale: options.Scaling = None,
     center: options.Center = True,
     whiten: options.Whiten = False,
@@ -81,8 +82,8 @@ def fit(
     """
     with reporting(), contextlib.ExitStack() as cleanup:
         if output:
-            files.check_output(output, paths, [".npz"])
-        pictures.check(plot, paths, labels)
+            outputs.check(output, paths, [".npz"], force)
+        pictures.check(plot, paths, force, labels)
         fills = missing in ("mean", "impute")
         settings = {
             "n_components": options.parse_count(components),
@@ -112,6 +113,7 @@ def transform(
     model_path: options.ModelFile,
     paths: options.Files,
     output: options.ScoresOutput = None,
+    force: options.Force = False,
     missing: options.MissingInTransform = None,
     device: options.Device = "cpu",
     plot: options.ScoresPlot = None,
@@ -129,10 +131,12 @@ def transform(
     if not (output or plot):
         raise typer.BadParameter("Pass -o FILE to write the scores, or --plot FILE to draw them.")
     with reporting(), contextlib.ExitStack() as cleanup:
+        model, where, inputs = _load(model_path), usable_device(device), [model_path, *paths]
+        # Scores of ZCA have the data's own header, so such a file is judged once they are known.
+        is_like_data = model.whiten == "zca" and not force
         if output:
-            files.check_output(output, [model_path, *paths], scores.SUFFIXES)
-        pictures.check(plot, [model_path, *paths], labels)
-        model, where = _load(model_path), usable_device(device)
+            outputs.check(output, inputs, scores.SUFFIXES, force or is_like_data)
+        pictures.check(plot, inputs, force, labels)
         rule = rule_for_gaps(model)
         if missing in ("mean", "impute") and missing != rule:
             raise Refusal(
@@ -152,7 +156,7 @@ def transform(
             )
         if plot:
             pictures.save_scores(plot, model, source, pictures.read_labels(source))
-        written = scores.write_scores(output, model, source, where) if output else []
+        written = scores.write_scores(output, model, source, where, is_like_data) if output else []
         print(report.of_source(source, filled=rule != "raise" and missing != "drop"))
         if output:
             print(f"Wrote {listing(written, 12)} to {printable(output)}")
@@ -163,6 +167,7 @@ def show(
     model_path: options.ModelFile,
     plot: options.ScreePlot = None,
     loadings: options.Loadings = None,
+    force: options.Force = False,
     json: options.Json = False,
 ) -> None:
     """Print a saved model, draw its scree plot, or write its loadings.
@@ -174,9 +179,9 @@ def show(
     """
     with reporting():
         model = _load(model_path)
-        pictures.check(plot, [model_path])
+        pictures.check(plot, [model_path], force)
         if loadings:
-            files.check_output(loadings, [model_path], scores.SUFFIXES)
+            outputs.check(loadings, [model_path], scores.SUFFIXES, force)
             scores.write_loadings(loadings, model)
         if plot:
             pictures.save(plot, gpca.plot.scree, model)

@@ -1,11 +1,9 @@
 """Check the paths on the command line before any work is done."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpca._cli.messages import Refusal
-from gpca._storage import check_target
 
 _UNREADABLE = (".xlsx", ".xls", ".ods", ".npz", ".zip", ".json", ".h5", ".feather", ".arrow")
 
@@ -30,13 +28,3 @@ def check_inputs(paths: Sequence[Path], *, text_only: bool) -> None:
             raise Refusal(f"{path} is empty.")
     if len(set(map(is_npy, paths))) > 1:
         raise Refusal("Pass either .npy files or tables: an array has no column names to match.")
-
-
-def check_output(output: Path, inputs: Sequence[Path], suffixes: Sequence[str]) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise Refusal(f"The output {output} is also an input. Choose another name.")
-    # This also saves the data when the name after -o is forgotten and the shell supplies one.
-    if output.suffix.lower() not in suffixes:
-        raise Refusal(f"The output {output} must end in {' or '.join(suffixes)}.")
-    if not os.access(check_target(output).parent, os.W_OK):
-        raise Refusal(f"The folder {output.parent} can't be written to. Choose another.")

@@ -44,6 +44,7 @@ Zca = Annotated[bool, Option("--zca", help="Whiten, then rotate back to the feat
 Tol = Annotated[float, Option(help="The largest relative error allowed in a variance.")]
 Device = Annotated[str, _taking("NAME", "cpu, cuda, cuda:N or auto.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that gpca didn't write.")]
 ModelOutput = Annotated[Path | None, _taking("FILE", "Save the model, as .npz.", "-o", "--output")]
 ScoresOutput = Annotated[
     Path | None, _taking("FILE", f"Save the scores, {_TABLE}", "-o", "--output")

@@ -9,29 +9,31 @@ import numpy as np
 import pyarrow as pa
 
 import gpca
-from gpca._cli import cells, files
+from gpca._cli import cells, outputs
 from gpca._cli.messages import Refusal, listing
 from gpca._cli.source import Dataset
 from gpca._storage import replacing
 
 
-def check(path: Path | None, inputs: Sequence[Path], labels: str | None = None) -> None:
+def check(
+    path: Path | None, inputs: Sequence[Path], force: bool, labels: str | None = None
+) -> None:
     """Refuse a plot that can't be saved, before the work that it would show."""
     if not path:
         if labels:
             raise Refusal("--labels colours the points of a plot. Pass --plot scores.png too.")
         return
-    files.check_output(path, inputs, [".png", ".svg", ".pdf"])
+    outputs.check(path, inputs, [".png", ".svg", ".pdf"], force)
     importlib.import_module("gpca.plot")  # It says what to install if matplotlib is absent.
 
 
 def save(path: Path, draw: Callable[..., object], *arguments: Any) -> None:
     from matplotlib.figure import Figure  # Unlike pyplot, it needs no display.
 
-    figure = Figure(layout="constrained")
+    figure, kind = Figure(layout="constrained"), path.suffix[1:].lower()
     draw(*arguments, ax=figure.add_subplot())
     with replacing(path) as temporary:
-        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=200)
+        figure.savefig(temporary, format=kind, dpi=200, metadata={"Creator": outputs.MARK})
 
 
 def save_scores(path: Path, model: gpca.Model, source: Dataset, labels: Any) -> None:

@@ -1,7 +1,10 @@
 """Write scores or loadings, a batch at a time, beside the columns that are carried."""
 
+import collections
+import filecmp
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpca._cli import cells, files
+from gpca._cli import cells, files, outputs
 from gpca._cli.columns import NOT_CHOSEN
 from gpca._cli.messages import Refusal
 from gpca._cli.source import Chunk, Dataset
@@ -19,21 +22,30 @@ from gpca._storage import replacing
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 _ROW_GROUP_BYTES = 2**25
+_WRITERS = 3  # Spelling numbers takes a few times as long as reading them.
 _NOT_IN_CSV = (
     pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary,
     pa.types.is_null, lambda kind: isinstance(kind, pa.BaseExtensionType),
 )  # fmt: skip
 
 
-def write_scores(path: Path, model: Model, source: Dataset, device: Any) -> list[str]:
-    """Write each row's scores, and return the names of the columns written."""
+def write_scores(
+    path: Path, model: Model, source: Dataset, device: Any, compare: bool
+) -> list[str]:
+    """Write each row's scores, and return the names of the columns written.
+
+    With `compare`, a file that isn't known for gpca's is replaced only by the same bytes.
+    """
     names = [str(name) for name in model._score_names or source.labels]
     carry = [] if files.is_npy(path) else source.carried
     chunks = (
         chunk._replace(values=model.transform(chunk.values, device=device))
         for chunk in source.chunks()
     )
-    _write(path, chunks, names, carry)
+    with replacing(path) as temporary:
+        _write(temporary, path.suffix, chunks, names, carry)
+        if compare and path.exists() and not filecmp.cmp(path, temporary, shallow=False):
+            outputs.check_replaceable(path)
     aside = source.aside
     aside |= {name: "carried" for name in carry if aside.get(name) == NOT_CHOSEN}
     return [*carry, *names]
@@ -43,27 +55,30 @@ def write_loadings(path: Path, model: Model) -> None:
     """A row for each feature, and a column for each component."""
     features = cells.as_text(map(str, model.feature_names or range(model.n_features)))
     chunk = Chunk(model.loadings, {"feature": features}, 0, np.arange(model.n_features))
-    _write(path, iter([chunk]), [f"PC{i + 1}" for i in range(model.n_components)], ["feature"])
+    names = [f"PC{i + 1}" for i in range(model.n_components)]
+    with replacing(path) as temporary:
+        _write(temporary, path.suffix, iter([chunk]), names, ["feature"])
 
 
-def _write(path: Path, chunks: Iterator[Chunk], names: Sequence[str], carry: Sequence[str]) -> None:
-    """`names` are those of the chunks' values. The path's suffix chooses the format."""
-    suffix = path.suffix.lower()
+def _write(
+    path: Path, suffix: str, chunks: Iterator[Chunk], names: list[str], carry: list[str]
+) -> None:
+    """`names` are those of the chunks' values. The suffix chooses the format."""
     if (first := next(chunks, None)) is None:
         raise Refusal("No rows are left to transform.")
     chunks = itertools.chain([first], chunks)
-    with replacing(path) as temporary:
-        if suffix == ".npy":
-            _write_npy(temporary, chunks, first)
-            return
-        kinds = [first.carried[name].type for name in carry]
-        kinds += [pa.from_numpy_dtype(first.values.dtype)] * len(names)
-        schema = pa.schema(zip([*_distinct(carry, names), *names], kinds, strict=True))
-        batches = (_batch(chunk, carry, schema) for chunk in chunks)
-        if suffix == ".parquet":
-            _write_parquet(temporary, batches, schema)
-        else:
-            _write_csv(temporary, batches, "\t" if suffix == ".tsv" else ",")
+    if suffix.lower() == ".npy":
+        _write_npy(path, chunks, first)
+        return
+    kinds = [first.carried[name].type for name in carry]
+    kinds += [pa.from_numpy_dtype(first.values.dtype)] * len(names)
+    fields = zip([*_distinct(carry, names), *names], kinds, strict=True)
+    schema = pa.schema(fields, {"creator": outputs.MARK})
+    batches = (_batch(chunk, carry, schema) for chunk in chunks)
+    if suffix.lower() == ".parquet":
+        _write_parquet(path, batches, schema)
+    else:
+        _write_csv(path, batches, schema, "\t" if suffix.lower() == ".tsv" else ",")
 
 
 def _distinct(carry: Sequence[str], names: Sequence[str]) -> Iterator[str]:
@@ -78,8 +93,7 @@ def _distinct(carry: Sequence[str], names: Sequence[str]) -> Iterator[str]:
 
 
 def _batch(chunk: Chunk, carry: Sequence[str], schema: Any) -> Any:
-    scores = [pa.array(column, from_pandas=True) for column in chunk.values.T]  # NaN becomes null.
-    columns = [*(chunk.carried[name] for name in carry), *scores]
+    columns = [*(chunk.carried[name] for name in carry), *map(cells.as_numbers, chunk.values.T)]
     for place, field in enumerate(schema):
         try:
             columns[place] = columns[place].cast(field.type)
@@ -92,20 +106,20 @@ def _batch(chunk: Chunk, carry: Sequence[str], schema: Any) -> Any:
 
 
 def _write_npy(path: Path, chunks: Iterable[Chunk], first: Chunk) -> None:
-    dtype, rows = first.values.dtype, 0
-
-    def write_header() -> None:
-        shape = (rows, first.values.shape[1])
-        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-
+    dtype, rows, start = first.values.dtype, 0, outputs.NPY_START
+    length = int.from_bytes(start[-2:], "little")
     with path.open("wb") as file:
-        write_header()  # NumPy pads it, so that the number of rows can grow in place.
+        file.seek(len(start) + length)
         for chunk in chunks:
             file.write(np.ascontiguousarray(chunk.values, dtype).data)
             rows += len(chunk.values)
         file.seek(0)
-        write_header()
+        header = {
+            "descr": dtype.str,
+            "fortran_order": False,
+            "shape": (rows, first.values.shape[1]),
+        }
+        file.write(start + f"{header!r:{length - 1}}\n".encode())
 
 
 def _write_parquet(path: Path, batches: Iterable[Any], schema: Any) -> None:
@@ -122,13 +136,23 @@ def _write_parquet(path: Path, batches: Iterable[Any], schema: Any) -> None:
             writer.write_table(pa.Table.from_batches(group))
 
 
-def _write_csv(path: Path, batches: Iterable[Any], separator: str) -> None:
-    with path.open("wb") as file:
+def _write_csv(path: Path, batches: Iterable[Any], schema: Any, separator: str) -> None:
+    """Threads spell out a few batches at once, while the next ones are read."""
+    header = _inert(cells.as_text(schema.names)).to_pylist()
+
+    def spelled(batch: Any, is_first: bool) -> Any:
+        safe, text = pa.record_batch([*map(_inert, batch.columns)], header), pa.BufferOutputStream()
+        options = pyarrow.csv.WriteOptions(include_header=is_first, delimiter=separator)
+        pyarrow.csv.write_csv(safe, text, options)
+        return text.getvalue()
+
+    pending: collections.deque[Future[Any]] = collections.deque()
+    with path.open("wb") as file, ThreadPoolExecutor(_WRITERS) as pool:
         for index, batch in enumerate(batches):
-            header = _inert(pa.array(batch.schema.names)).to_pylist()
-            safe = pa.record_batch(list(map(_inert, batch.columns)), names=header)
-            options = pyarrow.csv.WriteOptions(include_header=not index, delimiter=separator)
-            pyarrow.csv.write_csv(safe, file, options)
+            pending.append(pool.submit(spelled, batch, not index))
+            if len(pending) > _WRITERS:
+                file.write(pending.popleft().result())
+        file.writelines(text.result() for text in pending)
 
 
 def _inert(column: Any) -> Any:

@@ -95,7 +95,7 @@ def test_a_failure_halfway_leaves_the_old_output():
     write(CLEAN)
     fitted("data.csv")
     write(CLEAN.replace("900", "oops"), "bad.csv")
-    write("old", "scores.csv")
+    succeed("transform model.npz data.csv -o scores.csv")
     assert "bad.csv" in refusal("transform model.npz data.csv bad.csv -o scores.csv")
 
 
@@ -107,6 +107,44 @@ def test_an_output_never_replaces_an_input():
         assert "also an input" in refusal(f"transform model.npz data.csv -o {output}")
     assert "must end in .npz" in refusal("fit -o link.csv model.npz.csv")
     assert "does not exist" in refusal("fit data.csv -o absent/model.npz")
+
+
+OUTPUTS = [
+    "fit data.csv -o out.npz",
+    *(f"transform model.npz data.csv -o out.{kind}" for kind in ("csv", "tsv", "parquet", "npy")),
+    "transform zca.npz data.csv -o out.csv",
+    "show model.npz --loadings out.csv",
+    "show model.npz --plot out.png",
+    "show model.npz --plot out.svg",
+    "transform model.npz data.csv --plot out.pdf",
+]
+
+
+@pytest.mark.parametrize("line", OUTPUTS)
+def test_only_our_own_output_is_replaced_without_force(line):
+    write(CLEAN)
+    succeed("fit data.csv --zca -o zca.npz")
+    fitted("data.csv")
+    write('"id","a","b","c"\n' + BODY, "out.csv")  # As R writes it, and as ZCA's scores are.
+    write('""\t"PC1"\n"x"\t1\n', "out.tsv")
+    write_parquet("out.parquet", a=[1, 2])
+    np.save("out.npy", VALUES)
+    np.savez("out.npz", header=VALUES)
+    path = Path(line.split()[-1])
+    if "--plot" in line:
+        pytest.importorskip("matplotlib.figure").Figure((1, 1)).savefig(path)
+    theirs = path.read_bytes()
+    assert "--force" in refusal(line)
+    succeed(f"{line} --force")
+    assert path.read_bytes() != theirs
+    succeed(line)
+
+
+def test_a_read_only_output_is_refused_even_with_force():
+    write(CLEAN)
+    fitted("data.csv")
+    Path("model.npz").chmod(0o444)
+    assert "read-only" in refusal("fit data.csv -o model.npz --force")
 
 
 def test_the_loadings_of_every_feature_are_written_by_name():
