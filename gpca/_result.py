@@ -65,6 +65,7 @@ class Result(NamedTuple):
     whiten_power: float = 1.0
     whitens_thin: bool = False  # Whether a component that `is_thin` is magnified.
     gaps: Gaps | None = None
+    notation: dict[str, Any] | None = None  # How the command's input wrote its numbers and gaps.
     ties: Array | None = None  # For the gradient of ZCA. See `many/_gradient.py`.
 
     @property

@@ -3,8 +3,8 @@
 `commands` turns flags into a `Dataset`, which gives checked rows of numbers, a chunk at a time.
 `fitting`, `scores`, `pictures` and `report` use those rows. A text file becomes one in four steps:
 `layout` finds its separator and header, `scan` splits it into cells, `columns` picks the features,
-and `tables` reads their numbers. `arrays` and `transposed` are the other sources. When a step
-fails, `trial` finds the flags that would help.
+and `tables` reads their numbers. `summaries` then leaves out the rows that aren't data. `arrays`
+and `transposed` are the other sources. When a step fails, `trial` finds the flags that would help.
 
 This file imports none of the command's libraries, so it can say which are absent.
 """

@@ -37,11 +37,15 @@ class Notation:
     def __post_init__(self) -> None:
         if self.decimal not in (".", ","):
             raise Refusal(f"--decimal {self.decimal!r} is not valid. Pass '.' or ','.")
-        if self.thousands not in (None, ".", ",", " ", "'") or self.thousands == self.decimal:
+        if self.thousands not in (None, "", ".", ",", " ", "'") or self.thousands == self.decimal:
             raise Refusal(
                 f"--thousands {self.thousands!r} is not valid. Pass a comma, a point, a space or "
                 "an apostrophe, other than the --decimal mark."
             )
+
+    @property
+    def is_plain(self) -> bool:
+        return (self.decimal, self.thousands or None) == (".", None)
 
     def is_missing(self, cell: str) -> bool:
         return cell.strip() in self.na or bool(re.match(_MISSING, cell.strip()))
@@ -79,7 +83,7 @@ class Notation:
         return self._parse(as_text(self.na))
 
     def _parse(self, text: Any) -> NDArray[np.float64]:
-        if (self.decimal, self.thousands) == (".", None):
+        if self.is_plain:
             # The patterns below take five times as long, so the usual cases go first.
             with contextlib.suppress(pa.ArrowInvalid):
                 return _to_numpy(text.cast(pa.float64()))

@@ -15,7 +15,14 @@ from gpca._cli import cells
 from gpca._cli.messages import Refusal, listing
 
 TEXT, EMPTY, VECTORS, EXCLUDED, NOT_CHOSEN = "text", "empty", "vectors", "excluded", "not chosen"
-VECTOR_TEXT = "vectors written as text"
+VECTOR_TEXT, IDS = "vectors written as text", "ids or classes"
+# No rule about the numbers can tell a class from a count, so the name has to.
+_ID = re.compile(
+    r"(?i:(.*[ _.-])?(id|class|label)|(id|entrez)[ _.].*|(gene|probe|row|sample|user)id|entrez\w*"
+    r"|index|idx|no\.?|row(names?)?|sample|subject|patient|gene|target|group|cluster)|.*[a-z]I[Dd]"
+)
+_FEWEST_COUNTED = 5  # A shorter column may well count up by chance.
+_MOST_SEARCHED = 20  # A column that counts the rows is among so many at either side.
 # Two numbers after a bracket, or three fractions, as "[1, 2]", "tensor([1. 2.])" or "1.5 2.5 3.5".
 _VECTOR = r"^\w*[\[({]+\s*[-+]?\.?\d[-+.\de]*[,\s]+[-+]?\.?\d|^(-?\d*\.[-+\de]+[,\s]+){2}-?\d"
 
@@ -74,25 +81,39 @@ def find_unfit(sample: Mapping[str, Any], notation: cells.Notation, typed: bool)
     if texts := [name for name in kinds if cells.is_text(kinds[name])]:
         text = pa.concat_arrays([sample[name] for name in texts])
         numbers, filled = count_numbers(text, len(texts), notation)
-        padded, digits, vectors = (
-            cells.matching(text, pattern).reshape(len(texts), -1).sum(axis=1)
-            for pattern in ("^0[0-9]", "^[0-9]+$", _VECTOR)
-        )
+        padded = cells.matching(text, "^0[0-9]").reshape(len(texts), -1).any(axis=1)
         for place, name in enumerate(texts):
-            if 2 * vectors[place] > filled[place] and not numbers[place]:
-                unfit[name] = VECTOR_TEXT
-            elif not holds_numbers(numbers[place], filled[place]):
-                unfit[name] = TEXT if filled[place] else EMPTY
+            column = sample[name]
+            if not holds_numbers(numbers[place], filled[place]):
+                are_vectors = 2 * cells.matching(column, _VECTOR).sum() > filled[place]
+                unfit[name] = VECTOR_TEXT if are_vectors else TEXT if filled[place] else EMPTY
             elif typed and numbers[place] == filled[place]:
                 unfit[name] = "stored as text"
-            elif padded[place] and digits[place] == filled[place]:
+            elif padded[place] and cells.matching(column, "^[0-9]+$").sum() == filled[place]:
                 unfit[name] = "zero-padded ids"
+    for place, (name, column) in enumerate(sample.items()):
+        is_named = bool(_ID.fullmatch(name))
+        if name not in unfit and (is_named or min(place, len(sample) - place) < _MOST_SEARCHED):
+            values = notation.read(column if is_named else column[:_FEWEST_COUNTED])
+            is_whole = np.array_equal(values, np.floor(values), equal_nan=True)
+            if is_whole and (is_named or _counts_rows(values, column, notation, place == 0)):
+                unfit[name] = IDS
     # pandas and R write their index beside the data.
     names = list(sample)
     labels = [name for name in names if re.fullmatch(r"__index_level_\d+__|Unnamed: 0", name)]
     if are_unnamed(names[:1]) and not are_unnamed(names):
         labels.append(names[0])
     return unfit | dict.fromkeys(labels, "row labels")
+
+
+def _counts_rows(top: NDArray[Any], column: Any, notation: cells.Notation, leads: bool) -> bool:
+    """Whether it counts from 0 or 1, or comes first and counts as serial numbers and years do."""
+    start = np.fmin.reduce(top)
+    if not (start in (0, 1) or (leads and start >= 100)):
+        return False
+    values = notation.read(column)
+    steps = np.diff(counted := values[np.isfinite(values)])  # A total's label may be among them.
+    return len(counted) >= max(_FEWEST_COUNTED, len(values) / 2) and bool((steps == 1).all())
 
 
 def count_numbers(text: Any, n_columns: int, notation: cells.Notation) -> NDArray[np.int_]:

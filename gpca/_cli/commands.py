@@ -16,6 +16,7 @@ from gpca._cli.source import Dataset, ReadOptions
 from gpca._cli.tables import Tables
 from gpca._cli.transposed import Transposed
 from gpca._inputs.arguments import check_tol
+from gpca._model import model_of
 from gpca._model.derived import rule_for_gaps
 from gpca._model.describe import printable
 
@@ -40,7 +41,7 @@ def _overview(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Principal component analysis of CSV, Parquet and .npy files, on a GPU or a CPU.
+    """Principal component analysis of tables and arrays in files, on a GPU or a CPU.
 
     \b
     Examples:
@@ -98,7 +99,7 @@ def fit(
         classes = pictures.read_labels(source)
         model = fitting.fit(source, settings, "zca" if zca else whiten)
         if output:
-            model.save(output)
+            _with_notation(model, source).save(output)
         if plot:
             pictures.save_scores(plot, model, source, classes)
         used = report.of_source(source, filled=fills)
@@ -145,8 +146,13 @@ def transform(
             )
         required = [str(name) for name in model.feature_names or ()]
         reading = ReadOptions(
-            fitting=False, cleanup=cleanup, missing=missing or rule, required=required
+            fitting=False,
+            cleanup=cleanup,
+            missing=missing or rule,
+            required=required,
+            n_features=model.n_features,
         )
+        reading = reading.with_flags(_remembered(model, flags))
         source = _open(paths, reading.with_flags(flags | {"labels": labels}))
         if len(source.labels) != model.n_features:
             raise Refusal(
@@ -203,11 +209,30 @@ def devices() -> None:
 
 
 def _open(paths: Sequence[Path], reading: ReadOptions) -> Dataset:
-    files.check_inputs(paths, text_only=reading.dialect.rows is not None)
+    dialect = reading.dialect
+    files.check_inputs(paths, has_rows=bool(dialect.rows), has_sheet=dialect.sheet is not None)
     reading.cleanup.enter_context(trial.advising(reading))  # Until the command ends.
-    if files.is_npy(paths[0]):
+    if files.format_of(paths[0]) == files.NPY:
         return NpyFiles(paths, reading)
     return Transposed(paths, reading) if reading.transpose else Tables(paths, reading)
+
+
+def _with_notation(model: gpca.Model, source: Dataset) -> gpca.Model:
+    """The model, with what the flags said of how its file wrote numbers and gaps."""
+    dialect = source.reading.dialect
+    kept: dict[str, Any] = {"na": list(dialect.notation.na)} if dialect.notation.na else {}
+    if source.separator and (dialect.decimal or dialect.notation.thousands):
+        kept |= {"decimal": dialect.notation.decimal, "thousands": dialect.notation.thousands or ""}
+        kept["separator"] = source.separator
+    return model_of(model._result._replace(notation=kept or None))
+
+
+def _remembered(model: gpca.Model, flags: dict[str, Any]) -> dict[str, Any]:
+    """Those flags again. Its gaps add to any others, and its marks give way to any others."""
+    kept = model._result.notation or {}
+    if "separator" not in kept or flags["decimal"] or flags["thousands"] is not None:
+        return {"na": kept.get("na")}
+    return kept | {"separator": None, "marks_need": kept["separator"]}
 
 
 def _load(path: Path) -> gpca.Model:

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from gpca._cli import cells, totals
+from gpca._cli import cells
 from gpca._cli.cells import Notation, looks_like_number
 from gpca._cli.messages import Fix, Unreadable
 from gpca._cli.records import Dialect, Record
-from gpca._warnings import brief, warn
+from gpca._warnings import brief
 
 _DATE_OR_FLAG = re.compile(r"(?i)\s*(\d+[-/:]\d+[-+/:.\dTZ ]*|\d{4}-?[QM]\d+|true|false)\s*")
 _FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
-_NOTE = re.compile(r"\s*(.*:|class(es)?|labels?|groups?|units?)\s*", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d_]|[%°]")  # Other marks, such as "?", are more likely gaps.
 _CORNER = re.compile(r"(?i)\s*((sample|gene|country|region)s?|(\w+[ _.])?(name|id))\s*")
 _MOST_NOTES, _MOST_COLUMNS = 20, 100  # How much of the table is searched for notes.
 _MANY = 8  # So many numbers are in order by chance once in 20,000 times.
@@ -28,7 +28,8 @@ def as_names(header: list[str], body: Sequence[list[str]], width: int) -> list[s
     if not any(cell.strip() for row in body for cell in row[len(header) :]):
         return header + [""] * (width - len(header))  # Only the rows end in a separator.
     # R gives the row labels no place in the header.
-    return ["", *header] if len(header) == width - 1 > 1 and _starts_with_labels(body) else None
+    has_labels = _starts_with_labels(body) or all(Notation().is_text(row[0]) for row in body)
+    return ["", *header] if len(header) == width - 1 > 1 and has_labels else None
 
 
 def holds_names(first: Sequence[str], body: Sequence[list[str]], notation: Notation) -> bool:
@@ -63,7 +64,7 @@ def may_be(first: Sequence[str], body: Sequence[list[str]], notation: Notation) 
         return all(map(str.isdigit, numbers)) or _in_order(numbers, notation)
     if _CORNER.fullmatch(first[0]) and not any(_CORNER.fullmatch(row[0]) for row in body):
         return True
-    body = [row for row in body if not any(map(totals.LABEL.fullmatch, row))]
+    body = body[: max(4, len(body) - 3)]  # The last rows may be totals.
     if len(numbers) < 3 or not body or not _in_order(numbers, notation):
         return False
     values = notation.read(cells.as_text(cell for row in [first, *body] for cell in row))
@@ -85,7 +86,7 @@ def check_names(path: Path, features: Sequence[str]) -> None:
     names = [name.split("_")[0] for name in features]  # A name that repeats has gained "_1".
     words = [name for name in names if not looks_like_number(name)]
     if 2 * len(words) <= len(names):
-        are_names = _in_order(names, Notation()) and all(map(str.isidentifier, words))
+        are_names = _in_order(names, Notation()) and all(word[:1].isalpha() for word in words)
         odd = f" and {brief(words[0])}" if words else ""
         raise in_doubt(path, f"The first line holds numbers{odd}", are_names or not words)
 
@@ -104,19 +105,23 @@ def check_below(path: Path, names: Record, rows: Sequence[Record], dialect: Dial
         return
     places = [place for place, cell in enumerate(top[-1]) if looks_like_number(cell)]
 
+    is_dated = bool(_DATE_OR_FLAG.fullmatch(top[-1][0]))
+
+    def has_words(row: list[str]) -> bool:
+        return 2 * sum(is_text(row[at]) and bool(_WORD.search(row[at])) for at in places) > len(
+            places
+        )
+
     def is_note(row: list[str]) -> bool:
         if _DATE_OR_FLAG.fullmatch(row[0]):  # Its words mark gaps, as on a holiday.
             return False
-        n_words = sum(is_text(row[at]) and any(map(str.isalpha, row[at])) for at in places)
-        at = next((at for at, cell in enumerate(row) if is_text(cell)), 0)
-        label, usual = row[at], top[-1][at]
-        # Whole numbers labelled with a word above numbers, or with anything but a date above dates.
-        is_dated = bool(_DATE_OR_FLAG.fullmatch(top[-1][0]))
-        is_odd = at == 0 and (is_dated or looks_like_number(usual)) and is_text(label)
-        is_odd &= label.isalpha() and all(map(str.isdigit, row[1:]))
-        is_odd |= is_dated and _seems_coded(row, top[-1:])
-        is_odd |= bool(_NOTE.fullmatch(label) and not _NOTE.fullmatch(usual))
-        return 2 * n_words > len(places) or (is_odd and dialect.skip_after_header is None)
+        pairs = zip(row, top[-1], strict=True)
+        is_odd = any(cell.endswith(":") and not usual.endswith(":") for cell, usual in pairs)
+        is_odd |= is_dated and _seems_coded(row, top[-1])
+        is_odd |= row is top[0] and _are_classes(row, top[1:], places, dialect.notation)
+        if is_dated or (0 in places and has_words(top[0])):  # A word is no label of such rows.
+            is_odd |= is_text(row[0]) and row[0].isalpha() and all(map(str.isdigit, row[1:]))
+        return has_words(row) or (is_odd and dialect.skip_after_header is None)
 
     # A line of numbers may lie among the notes, but a header far below starts another table.
     notes = [i for i, row in enumerate(top[:-1]) if is_note(row)]
@@ -129,17 +134,26 @@ def check_below(path: Path, names: Record, rows: Sequence[Record], dialect: Dial
         fixes.append(Fix("it is data", {"skip_after_header": 0}))
         finding = f"{path}: Line {last.line} is unlike the rows below it"
         raise Unreadable(path, f"{finding}: {brief(last.text.strip())}.", fixes)
-    codes = {top[0][at] for at in places}
-    are_codes = len(places) > 2 and len(codes) > 1 and all(map(str.isdigit, codes)) and len(top) > 4
-    if are_codes and dialect.skip_after_header is None and _seems_coded(top[0], top[1:]):
-        finding = f"Line {rows[0].line} has only whole numbers, unlike those below"
-        warn(f"{path}: {finding}. If it holds codes, pass --skip-after-header 1")
 
 
-def _seems_coded(row: list[str], below: Sequence[list[str]]) -> bool:
-    """Whether it starts with no digit and has no fraction, where each row below is full of them."""
-    own, *others = (sum(bool(_FRACTION.fullmatch(cell)) for cell in each) for each in [row, *below])
-    return not (own or re.search(r"\d", row[0])) and 2 * min(others) >= len(row)
+def _are_classes(
+    row: list[str], below: list[list[str]], places: list[int], notation: Notation
+) -> bool:
+    """Whether a word labels whole numbers that repeat, and that the rows below don't take."""
+    codes = [row[at].strip() for at in places if not notation.is_text(row[at])]
+    is_labelled = notation.is_text(row[0]) and not re.search(r"\d", row[0])
+    if not (is_labelled and all(map(str.isdecimal, codes)) and 1 < len(set(codes)) < len(codes)):
+        return False
+    text = cells.as_text(each[at] for each in [row, *below] for at in places)
+    own, *others = notation.read(text).reshape(-1, len(places))
+    is_alien = (np.round(others) != others).all(axis=0) | (own < np.fmin.reduce(others))
+    return len(below) > 3 and 2 * is_alien.sum() > len(codes)
+
+
+def _seems_coded(row: list[str], usual: list[str]) -> bool:
+    """Whether it starts with no digit and has no fraction, where a usual row is full of them."""
+    own, other = (sum(bool(_FRACTION.fullmatch(cell)) for cell in each) for each in (row, usual))
+    return not (own or re.search(r"\d", row[0])) and 2 * other >= len(row)
 
 
 def _in_order(line: Sequence[str], notation: Notation) -> bool:

@@ -35,7 +35,7 @@ def find(path: Path, dialect: Dialect) -> tuple[Dialect, list[str]] | None:
     if dialect.header is False and dialect.skip_after_header:
         raise Refusal("With --no-header, pass --skip in place of --skip-after-header.")
     text = "".join(_first(lines(path, dialect), len))
-    if dialect.quotes is not False:
+    if dialect.quotes is not False and dialect.content is None:
         dialect = replace(
             dialect,
             backslash_escapes=bool(re.search(r'\\"[^",;\t|\r\n]', text)) and '""' not in text[3:],
@@ -79,9 +79,7 @@ def _head(path: Path, dialect: Dialect) -> tuple[list[Record], int]:
 def _runs(head: Sequence[Record], fewest: int) -> list[list[Record]]:
     """The runs of equally wide records that might be tables: each ends in several numbers."""
     runs = (list(run) for _, run in itertools.groupby(head, lambda record: len(record.cells)))
-    return [
-        run for run in runs if len(run) >= fewest and sum(map(looks_like_number, run[-1].cells)) > 1
-    ]
+    return [run for run in runs if len(run) >= fewest and _count_numbers(run[-1]) > 1]
 
 
 def _find_separator(path: Path, dialect: Dialect, text: str) -> str:
@@ -99,7 +97,7 @@ def _find_separator(path: Path, dialect: Dialect, text: str) -> str:
         if not (is_table and any(map(_has_numbers, rows))):
             return False, False, False, len(rows), 0
         is_no_mark = separator not in (notation.decimal, notation.thousands)
-        n_numbers = sum(map(looks_like_number, rows[-1].cells))
+        n_numbers = _count_numbers(rows[-1])
         return True, is_no_mark, runs_to_end, len(rows), n_numbers
 
     # In "1,5 2,5" the commas are decimal marks, as is one to a line under --decimal.
@@ -143,7 +141,10 @@ def _find_start(path: Path, dialect: Dialect) -> tuple[Dialect, list[str]] | Non
             fixes.append(Fix(f"the table ends with line {run[-1].line}", {"rows": n_rows}))
         fixes.append(Fix("those lines are a title", {"skip": first.line - 1}))
         finding = f"{path}: Line {first.line} has another number of fields than the lines above it."
-        raise Unreadable(path, finding, fixes, "give every line the same number of fields")
+        if not has_header and _count_numbers(title[-1]) == _count_numbers(first) > 1:
+            fixes = fixes[: -1 - bool(tables)]  # Both sides are data, and a flag would lose one.
+        remedy = "give every line as many fields, with quotes around a label that holds a separator"
+        raise Unreadable(path, finding, fixes, remedy)
     if not has_header:
         return replace(dialect, skip=first.line - 1), columns.named([""] * width)
     header.check_below(path, first, rows, dialect)
@@ -162,6 +163,11 @@ def _below_title(head: Sequence[Record], width: int, dialect: Dialect) -> int:
     if dialect.skip_after_header:  # Those lines may be of any width.
         line = head[start].line - dialect.skip_after_header - 1
         start = next((i for i in fitting if head[i].line == line), start)
+    # A spreadsheet pads the lines of a title, which may hold numbers, to the table's width.
+    padded = itertools.takewhile(lambda i: not any(head[i].cells[-2:]), range(start, len(head) - 1))
+    below = max(padded, default=start - 1) + 1
+    if all(head[below].cells[1:]) and not _has_numbers(head[below]):
+        start = below
     while start + 1 < len(head) and _is_padded_title(head[start], head[start + 1], notation):
         start += 1
     rows = [head[i].cells for i in fitting if i >= start]
@@ -177,6 +183,10 @@ def _is_padded_title(record: Record, below: Record, notation: Notation) -> bool:
     title, *padding = record.cells
     is_set_apart = len(padding) > 1 or (len(padding) == 1 and below.line > record.line + 1)
     return is_set_apart and not any(padding) and notation.is_text(title)
+
+
+def _count_numbers(record: Record) -> int:
+    return sum(map(looks_like_number, record.cells))
 
 
 def _has_numbers(record: Record) -> bool:

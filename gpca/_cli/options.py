@@ -30,7 +30,8 @@ def _taking(metavar: str, help: str, *names: str, **more: Any) -> Any:
 _PICTURE, _TABLE = "as .png, .svg or .pdf.", "as .csv, .tsv, .parquet or .npy."
 _COUNTS = "A count, a fraction of the variance, mle or gavish-donoho.  [default: all]"
 Files = Annotated[
-    list[Path], Argument(metavar="FILE", help="CSV, Parquet or .npy files, read as one table.")
+    list[Path],
+    Argument(metavar="FILE", help="CSV, .xlsx, Parquet, .jsonl or .npy files, as one table."),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model saved by gpca fit -o.")]
 Components = Annotated[str | None, _taking("K", _COUNTS, "-k", "--components")]
@@ -72,6 +73,8 @@ _READING = {
     "columns": (list[str], _taking("A,B", "Use only these columns as the features.")),
     "exclude": (list[str], _taking("A,B", "Leave these columns out.")),
     "transpose": (bool, Option("--transpose", help="Rows are features, and columns are samples.")),
+    "all_rows": (bool, Option("--all-rows", help="Use rows that seem to be totals or codes too.")),
+    "sheet": (str, _taking("NAME", "The sheet of a workbook.  [default: the one with numbers]")),
     "na": (list[str], _taking("TEXT", "Another spelling of a missing value, such as '?' or -999.")),
     "separator": (str, _taking("CHAR", "CSV: such as tab or whitespace.  [default: detected]")),
     "quotes": (bool, Option(help='CSV: whether " encloses a field, or is only data.')),

@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from gpca._cli.cells import Notation, looks_like_number
-from gpca._cli.messages import Fix, Unreadable
+from gpca._cli.messages import Fix, Refusal, Unreadable
 from gpca._warnings import brief
 
 WHITESPACE = "whitespace"
 MARK = re.compile(r" *([#!%;*]|//)")  # What a comment may start with.
 _LONGEST_CELL = 2**24  # A quote that is never closed is noticed by then, and doesn't fill memory.
 _STAND_IN = "\x1f"  # For a separator of several characters, which `csv` doesn't take.
-_ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "latin-1")
 _WORD = re.compile(r'"((?:[^"\\]|\\.|"")*)"(?= |$)|([^ ]+)')
 
 
@@ -36,10 +35,16 @@ class Dialect:
     comment: str | None = None
     skip_after_header: int | None = None
     rows: int | None = None
+    decimal: str | None = None  # As the flag gave it. `notation` has a mark in any case.
+    sheet: str | None = None
+    content: bytes | None = None  # The text of a workbook's sheet, which stands for the file's.
     most_rows: int = sys.maxsize  # A trial stops there. Unlike `rows`, it is no clue to the layout.
     notation: Notation = field(default_factory=Notation)
     backslash_escapes: bool = False  # R writes a quote inside quotes as \".
     space_before_quotes: bool = False
+
+    def open(self, path: Path) -> Any:
+        return pa.input_stream(path if self.content is None else pa.py_buffer(self.content))
 
 
 class Record(NamedTuple):
@@ -62,9 +67,11 @@ class StrayQuote(Unreadable):
         super().__init__(path, f"{finding}: {brief(text)}.", [as_data, as_cell], "close it")
 
 
-def uneven_line(path: Path, record: Record, fixes: list[Fix]) -> Unreadable:
+def uneven_line(
+    path: Path, record: Record, fixes: list[Fix], remedy: str = "correct it"
+) -> Unreadable:
     finding = f"{path}: Line {record.line} has another number of fields than the first"
-    return Unreadable(path, f"{finding}: {brief(record.text.strip())}.", fixes, "correct it")
+    return Unreadable(path, f"{finding}: {brief(record.text.strip())}.", fixes, remedy)
 
 
 def as_comment(record: Record, starts: Iterable[str]) -> list[Fix]:
@@ -79,7 +86,7 @@ def lines(path: Path, dialect: Dialect) -> Generator[str, None, None]:
     """The lines below those that are skipped. A comment is blank, so that it still counts."""
     encoding, comment = dialect.encoding or "UTF-8", dialect.comment
     try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as file:
+        with io.TextIOWrapper(dialect.open(path), encoding, newline="") as file:
             first = file.readline().removeprefix("\ufeff")
             if "\0" in first[:4]:  # UTF-16 can pass for another encoding.
                 raise UnicodeError("it holds null characters")
@@ -87,10 +94,8 @@ def lines(path: Path, dialect: Dialect) -> Generator[str, None, None]:
                 yield "\n" if comment and line.lstrip(" ").startswith(comment) else line
     except (LookupError, UnicodeError):
         finding = f"can't be read as {encoding}" if dialect.encoding else "is not UTF-8 text"
-        others = (name for name in _ENCODINGS if name != encoding.lower())
-        fixes = [Fix("it is in a usual encoding", {"encoding": name}) for name in others]
-        otherwise = "give --encoding the name of the one that it is in"
-        raise Unreadable(path, f"{path} {finding}.", fixes, otherwise) from None
+        remedy = "Name its encoding: pass --encoding cp1252, say, or --encoding utf-16."
+        raise Refusal(f"{path} {finding}. {remedy}") from None
 
 
 def records(path: Path, dialect: Dialect) -> Iterator[Record]:

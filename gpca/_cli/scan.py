@@ -1,4 +1,4 @@
-"""One CSV or Parquet file as batches of Arrow columns. The cells of a CSV file stay text.
+"""One file as batches of Arrow columns. The cells of a CSV file stay text, unless told otherwise.
 
 pandas' reader would not do: it pads a short row with gaps, and with a thousands mark reads "9,5"
 as 95. DuckDB's is slow on wide files, and renames a column "p95" that follows "P95".
@@ -7,7 +7,7 @@ as 95. DuckDB's is slow on wide files, and renames a column "p95" that follows "
 import contextlib
 import itertools
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gpca._backends.threads import taken_from_blas
-from gpca._cli import cells, columns, layout
-from gpca._cli.files import is_parquet
+from gpca._cli import cells, columns, files, layout, workbooks
 from gpca._cli.messages import Fix, Refusal
-from gpca._cli.records import Dialect, as_comment, records, uneven_line
+from gpca._cli.records import Dialect, Record, as_comment, records, uneven_line
 
 # A batch is small enough to stay near the cache, but long enough to tell what each column holds.
 # The most cells keep its text within the 2 GB of an Arrow array.
@@ -28,6 +27,8 @@ _USUAL_CELLS, _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 2**19, 256, 2**16, 2**26
 # Arrow's CSV reader spends time and memory on each column of each block, so it is kept for tables
 # up to this wide. It also reads 32 blocks ahead, which a small block makes harmless.
 _WIDEST_FOR_ARROW, _BLOCK_BYTES = 5000, 2**21
+_LONGEST_JSON_LINE = 2**24
+_LINES_AHEAD = 100  # So many are searched for more data, before the table is said to have ended.
 _NARROW = 1000  # Up to this many columns, reading a batch costs more than multiplying it.
 
 
@@ -42,16 +43,37 @@ class Batch:
         return len(next(iter(self.columns.values())))
 
 
-def batches(path: Path, dialect: Dialect) -> Generator[Batch, None, None]:
-    """The file's rows, in order. The first batch is long enough to tell what each column holds."""
+def batches(path: Path, dialect: Dialect, numbers: Collection[str]) -> Generator[Batch, None, None]:
+    """The file's rows, in order. The first batch is long enough to tell what each column holds.
+
+    The columns that are known to hold `numbers` may come as float64, which is quicker.
+    """
+    kind = files.format_of(path)
     try:
-        if is_parquet(path):
-            yield from _parquet_batches(path)
+        if kind == files.WORKBOOK:
+            dialect = workbooks.as_text(path, dialect)
+        if kind in (files.PARQUET, files.JSON_LINES):
+            yield from _parquet_batches(path) if kind == files.PARQUET else _json_batches(path)
         elif found := layout.find(path, dialect):
-            yield from _csv_batches(path, *found)
+            yield from _csv_batches(path, *found, numbers)
     except (pa.ArrowException, OSError) as error:
-        kind = "Parquet" if is_parquet(path) else "text"
         raise Refusal(f"{path} can't be read as {kind}: {str(error).strip()}") from None
+
+
+def _json_batches(path: Path) -> Iterator[Batch]:
+    """The file is read whole, since a late line may show that a field holds fractions."""
+    from pyarrow import json
+
+    options = json.ReadOptions(block_size=_LONGEST_JSON_LINE)
+    table = json.read_json(path, options)
+    if dates := [
+        (each.name, pa.string()) for each in table.schema if each.type == pa.timestamp("s")
+    ]:
+        as_written = json.ParseOptions(explicit_schema=pa.schema(dates))
+        table = json.read_json(path, options, as_written).select(table.column_names)
+    if table.num_rows and table.num_columns:
+        whole = [column.combine_chunks() for column in table.columns]
+        yield Batch(path, 0, dict(zip(columns.named(table.column_names), whole, strict=True)))
 
 
 def _parquet_batches(path: Path) -> Iterator[Batch]:
@@ -76,12 +98,15 @@ def _usual_rows(width: int) -> int:
     return max(1, min(max(_FEWEST_ROWS, _USUAL_CELLS // width), _MOST_ROWS, _MOST_CELLS // width))
 
 
-def _csv_batches(path: Path, dialect: Dialect, names: list[str]) -> Iterator[Batch]:
+def _csv_batches(
+    path: Path, dialect: Dialect, names: list[str], numbers: Collection[str]
+) -> Iterator[Batch]:
     first, start = [], 0
-    with contextlib.closing(_csv_blocks(path, dialect, names)) as blocks:
+    with contextlib.closing(_csv_blocks(path, dialect, names, numbers)) as blocks:
         for block in blocks:
             first.append(block)
-            if sum(len(block[0]) for block in first) >= _usual_rows(len(names)):
+            is_typed = not all(cells.is_text(column.type) for column in block)
+            if is_typed or sum(len(block[0]) for block in first) >= _usual_rows(len(names)):
                 break
         if len(first) > 1:
             first = [list(map(pa.concat_arrays, zip(*first, strict=True)))]
@@ -90,7 +115,9 @@ def _csv_batches(path: Path, dialect: Dialect, names: list[str]) -> Iterator[Bat
             start += len(block[0])
 
 
-def _csv_blocks(path: Path, dialect: Dialect, names: list[str]) -> Generator[list[Any], None, None]:
+def _csv_blocks(
+    path: Path, dialect: Dialect, names: list[str], numbers: Collection[str]
+) -> Generator[list[Any], None, None]:
     """Arrow reads for as long as the rows are plain. Python's slower reader takes what is left.
 
     That one takes every form that a row may have, and can name the line of a row that is wrong.
@@ -100,16 +127,23 @@ def _csv_blocks(path: Path, dialect: Dialect, names: list[str]) -> Generator[lis
     mark = re.escape((dialect.comment or "").partition(dialect.separator)[0].strip())
     has_odd_quotes = dialect.backslash_escapes or dialect.space_before_quotes
     is_plain = len(dialect.separator.encode()) == 1 and not has_odd_quotes
-    if is_plain and 1 < width <= _WIDEST_FOR_ARROW:
+    # Beside another separator, "1.234" has to be seen as it is written.
+    is_settled = dialect.separator == "," or dialect.decimal
+    has_plain_numbers = is_settled and dialect.notation.is_plain and not dialect.comment
+    attempts = [{*numbers}, set()] if numbers and has_plain_numbers else [set()]
+    for typed in attempts if is_plain and 1 < width <= _WIDEST_FOR_ARROW else ():
         with contextlib.suppress(pa.ArrowInvalid, UnicodeError):
-            for block in _read_with_arrow(path, dialect, names):
+            start = 0
+            for block in _read_with_arrow(path, dialect, names, typed):
                 if dialect.quotes is None and any(map(_has_line_break, block)):
                     break  # A stray quote may have joined rows.
                 if dialect.comment and cells.matching(block[0], f"^{mark}").any():
                     break  # A comment may have as many fields as a row.
-                yield [column[: n_rows - n_read] for column in block]
-                if (n_read := n_read + len(block[0])) >= n_rows:
+                if (end := min(start + len(block[0]), n_rows)) > n_read:
+                    yield [column[n_read - start : end - start] for column in block]
+                if (start := end) >= n_rows:
                     return
+                n_read = max(n_read, end)
             else:
                 return
     rows = itertools.islice(_even_rows(path, dialect, names), n_read, n_rows)
@@ -118,7 +152,10 @@ def _csv_blocks(path: Path, dialect: Dialect, names: list[str]) -> Generator[lis
         yield cells.as_columns(text, width)
 
 
-def _read_with_arrow(path: Path, dialect: Dialect, names: list[str]) -> Iterator[list[Any]]:
+def _read_with_arrow(
+    path: Path, dialect: Dialect, names: list[str], typed: set[str]
+) -> Iterator[list[Any]]:
+    kinds = {name: pa.float64() if name in typed else pa.string() for name in names}
     options = (
         pyarrow.csv.ReadOptions(
             column_names=names,
@@ -131,10 +168,10 @@ def _read_with_arrow(path: Path, dialect: Dialect, names: list[str]) -> Iterator
             quote_char=dialect.quotes is not False and '"',
             newlines_in_values=True,
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), null_values=[]),
+        pyarrow.csv.ConvertOptions(column_types=kinds, null_values=[]),
     )
     with (
-        pyarrow.csv.open_csv(path, *options) as reader,
+        pyarrow.csv.open_csv(dialect.open(path), *options) as reader,
         ThreadPoolExecutor(1) as parser,  # It parses a batch while the last one is converted.
         # BLAS's threads spin after each product, and would take the parser's core.
         taken_from_blas() if len(names) <= _NARROW else contextlib.nullcontext(),
@@ -147,29 +184,40 @@ def _read_with_arrow(path: Path, dialect: Dialect, names: list[str]) -> Iterator
 
 
 def _has_line_break(column: Any) -> bool:
-    held = column.buffers()[2].to_pybytes()  # All its bytes are searched at once, for speed.
+    # All its bytes are searched at once, for speed.
+    held = column.buffers()[2].to_pybytes() if cells.is_text(column.type) else b""
     return b"\n" in held or b"\r" in held
 
 
 def _even_rows(path: Path, dialect: Dialect, names: list[str]) -> Iterator[list[str]]:
-    width, starts, line = len(names), {names[0][0]}, dialect.skip or 0
+    width, starts, separator, above = len(names), {names[0][0]}, dialect.separator, names
     for n_rows, record in enumerate(rest := records(path, dialect)):
         row = record.cells
         if len(row) == width:
-            yield row
+            yield (above := row)
         elif not "".join(row[width:] or row).strip():  # It ends in spare separators, or is empty.
             yield (row + [""] * width)[:width]
         else:
             fixes = as_comment(record, starts)
-            if dialect.separator == " ":
-                fixes.append(Fix("columns are padded with spaces", {"separator": "whitespace"}))
-            if len(record.text.split(dialect.separator)) == width:
+            if separator in " \t" and (separator == " " or len(record.text.split()) == width):
+                fixes.append(Fix("columns are padded with blanks", {"separator": "whitespace"}))
+            if len(record.text.split(separator)) == width:
                 fixes.append(Fix("its quotes are data", {"quotes": False}))
-            # A faulty row is followed by more rows. A blank line or a header starts something else.
-            after = [other.cells for other in itertools.islice(rest, 1)]
-            goes_on = any(len(row) == width and cells.looks_like_number(row[-1]) for row in after)
-            if record.line > line + 1 or not goes_on:
+            if not _goes_on([record, *itertools.islice(rest, _LINES_AHEAD)], above):
                 fixes.append(Fix("the table ends above it", {"rows": n_rows}))
-            raise uneven_line(path, record, fixes)
+            is_split = len(row) > width and sum(map(dialect.notation.is_text, row)) > 1
+            remedy = "put double quotes around each label that holds the separator"
+            raise uneven_line(path, record, fixes, remedy if is_split else "correct it")
         starts.add(record.text[0])
-        line = record.line
+
+
+def _goes_on(below: list[Record], above: list[str]) -> bool:
+    """Whether a line like the row `above` comes before the header of another table does."""
+    usual = max(1, sum(map(cells.looks_like_number, above)))
+    for record in below:
+        n_numbers = sum(map(cells.looks_like_number, record.cells))
+        if n_numbers >= usual and len(record.cells) >= len(above):
+            return True
+        if not n_numbers and sum(map(bool, record.cells)) >= len(above):
+            break
+    return False

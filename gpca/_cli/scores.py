@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpca._cli import cells, files, outputs
+from gpca._cli import cells, outputs
 from gpca._cli.columns import NOT_CHOSEN
 from gpca._cli.messages import Refusal
 from gpca._cli.source import Chunk, Dataset
@@ -37,7 +37,7 @@ def write_scores(
     With `compare`, a file that isn't known for gpca's is replaced only by the same bytes.
     """
     names = [str(name) for name in model._score_names or source.labels]
-    carry = [] if files.is_npy(path) else source.carried
+    carry = [] if path.suffix.lower() == ".npy" else source.carried
     chunks = (
         chunk._replace(values=model.transform(chunk.values, device=device))
         for chunk in source.chunks()

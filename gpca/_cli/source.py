@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from gpca._cli.cells import as_numbers
 from gpca._cli.messages import Refusal, counted, listing
 from gpca._cli.records import Dialect
 from gpca._warnings import warn
@@ -32,6 +33,9 @@ class ReadOptions:
     labels: str | None = None  # It colours a plot, and is no feature unless `columns` has it.
     missing: str = "raise"  # With any value but "raise" and "drop", gaps are passed on.
     transpose: bool = False
+    all_rows: bool = False
+    n_features: int | None = None  # Those of a model.
+    marks_need: str | None = None  # If the marks are a model's, the separator that they came with.
     required: Sequence[str] = ()  # The names of a model's features.
 
     def with_flags(self, flags: Mapping[str, Any]) -> "ReadOptions":
@@ -56,7 +60,8 @@ class Chunk(NamedTuple):
     def only(self, keep: NDArray[np.bool_]) -> "Chunk":
         if keep.all():
             return self
-        carried = {name: column.filter(keep) for name, column in self.carried.items()}
+        places = as_numbers(np.flatnonzero(keep))
+        carried = {name: column.take(places) for name, column in self.carried.items()}
         return Chunk(self.values[keep], carried, self.file, self.rows[keep])
 
 
@@ -77,6 +82,7 @@ class Dataset(ABC):
     aside: dict[str, str]  # The other columns, and the reason for each.
     feature_names: list[str] | None = None  # None for an array or a column of vectors.
     header_in_doubt = False
+    separator: str | None = None  # That of the first file, if it is text.
 
     def __init__(self, paths: Sequence[Path], reading: ReadOptions) -> None:
         self.paths, self.reading, self.tally = paths, reading, Tally()

@@ -1,4 +1,4 @@
-"""CSV and Parquet files as checked rows of numbers, with the other columns beside them."""
+"""Tables in any format as checked rows of numbers, with the other columns beside them."""
 
 import itertools
 import shlex
@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpca import _legacy
-from gpca._cli import advice, cells, columns, header, scan, totals
-from gpca._cli.files import is_parquet
+from gpca._cli import advice, cells, columns, header, scan, summaries
 from gpca._cli.messages import Fix, Refusal, Unreadable, counted, listing
 from gpca._cli.scan import Batch
 from gpca._cli.source import Chunk, Dataset, ReadOptions
@@ -25,15 +24,18 @@ _SAMPLE_ROWS = 2**16  # At most this many rows decide what a column holds.
 class Tables(Dataset):
     def __init__(self, paths: Sequence[Path], reading: ReadOptions) -> None:
         super().__init__(paths, reading)
-        self._notation = reading.dialect.notation
         rest = self._batches()
         if (first := next(rest, None)) is None:
             raise Refusal(f"There are no rows of data in {listing(paths, 5)}.")
         self._opened: Iterator[tuple[int, Batch]] | None = itertools.chain([first], rest)
-        self._first = first[1].path
-        sample = {name: column[:_SAMPLE_ROWS] for name, column in first[1].columns.items()}
+        batch = first[1]
+        self._first, self.separator = batch.path, batch.dialect.separator if batch.dialect else None
+        if reading.marks_need not in (None, self.separator):  # Another program wrote this file.
+            self.reading = reading.with_flags({"decimal": ".", "thousands": ""})
+        self._notation = self.reading.dialect.notation
+        sample = {name: column[:_SAMPLE_ROWS] for name, column in batch.columns.items()}
         self.names = list(sample)
-        self.unfit = columns.find_unfit(sample, self._notation, typed=is_parquet(self._first))
+        self.unfit = columns.find_unfit(sample, self._notation, typed=not batch.dialect)
         self.header_in_doubt = columns.are_unnamed(self.names) and reading.dialect.header is None
         self._vector_labels: list[str] = []
         self.choose(self._required() or reading.columns, reading.exclude)
@@ -51,6 +53,8 @@ class Tables(Dataset):
         labels = columns.resolve(filter(None, [self.reading.labels]), self.names)
         unfit = dict.fromkeys(labels, "labels") | self.unfit
         self.features, self.aside = columns.choose(self.names, use, exclude, unfit)
+        if not use:
+            self._choose_again(exclude, unfit)
         features = self.feature_names = self.features
         if found := [name for name in features if self.unfit.get(name) == columns.VECTOR_TEXT]:
             raise Refusal(
@@ -68,6 +72,23 @@ class Tables(Dataset):
             if not (width := next((int(n) for n in lengths if n > 0), 0)):
                 raise Refusal(f"Each cell of column {found[0]!r} is null or empty. Choose another.")
             self.feature_names, self._vector_labels = None, list(map(str, range(width)))
+
+    def _choose_again(self, exclude: Sequence[str], unfit: dict[str, str]) -> None:
+        """Take the ids too if a model without names counts them, or vectors if they are alone."""
+        ids, vectors = (
+            [name for name, why in self.aside.items() if why == kind]
+            for kind in (columns.IDS, columns.VECTORS)
+        )
+        if vectors and (self.features or len(vectors) > 1):
+            fixes = [Fix(f"{name!r} is to be used", {"columns": (name,)}) for name in vectors[:2]]
+            fixes.append(Fix("the plain numbers are", {"exclude": (",".join(vectors),)}))
+            finding = f"The vectors in {listing(vectors)} can't be used beside other columns."
+            raise Unreadable(self._first, f"{self._first}: {finding}", fixes)
+        if wanted := vectors or (
+            ids if len(self.features + ids) == self.reading.n_features else []
+        ):
+            unfit = {name: why for name, why in unfit.items() if name not in wanted}
+            self.features, self.aside = columns.choose(self.names, (), exclude, unfit)
 
     def _required(self) -> Sequence[str]:
         """The columns that hold a model's features, or none if their order decides."""
@@ -88,7 +109,7 @@ class Tables(Dataset):
 
     def _batches(self) -> Iterator[tuple[int, Batch]]:
         for file, path in enumerate(self.paths):
-            batches = scan.batches(path, self.reading.dialect)
+            batches = scan.batches(path, self.reading.dialect, self.reading.required)
             self.reading.cleanup.callback(batches.close)
             yield from zip(itertools.repeat(file), batches)
 
@@ -97,19 +118,34 @@ class Tables(Dataset):
         watched = [name for name, why in self.aside.items() if why in (columns.TEXT, columns.EMPTY)]
         counts = np.zeros((2, len(watched)), int)
 
+        last: Batch
+
         def checked(file: int, batch: Batch) -> Chunk:
-            if not batch.start:
+            nonlocal last
+            if not (last := batch).start:
                 self._check_file(batch)
             if watched:
                 text = pa.concat_arrays([batch.columns[name].cast(pa.string()) for name in watched])
                 counts[:] += columns.count_numbers(text, len(watched), self._notation)
             return self._chunk(file, batch)
 
-        for file, of_file in itertools.groupby(batches, lambda pair: pair[0]):
-            chunks = itertools.starmap(checked, of_file)
-            yield from totals.without_totals(
-                self.paths[file], chunks, leave_out=self.reading.fitting
+        def say(rows: list[int]) -> None:
+            which, was = (
+                ("Row {} summarises", "it was")
+                if len(rows) == 1
+                else ("Rows {} summarise", "they were")
             )
+            which = which.format(listing([row + 1 for row in rows], 12))
+            warn(f"{last.path}: {which} other rows, so {was} left out. --all-rows keeps every row.")
+
+        def ask(rows: list[int], finding: str) -> None:
+            advice.on_rows(rows, finding, last, self.reading, len(self.paths) == 1)
+
+        # A row's scores don't depend on the other rows, so `transform` gives them for every row.
+        is_judged = self.reading.fitting and not (self.reading.all_rows or self._vector_labels)
+        for _, of_file in itertools.groupby(batches, lambda pair: pair[0]):
+            chunks = itertools.starmap(checked, of_file)
+            yield from summaries.without_summaries(chunks, say, ask) if is_judged else chunks
         pairs = zip(watched, counts.T, strict=True)
         if late := [name for name, count in pairs if columns.holds_numbers(*count)]:
             raise Refusal(
@@ -124,8 +160,10 @@ class Tables(Dataset):
     def _chunk(self, file: int, batch: Batch) -> Chunk:
         carried = {name: batch.columns[name] for name in self.aside}
         if batch.dialect and not self.reading.fitting:  # An empty cell is written as a null.
+            empty, null = cells.as_text([""])[0], pa.nulls(1, pa.string())[0]
             carried = {
-                name: pc.if_else(pc.equal(text, ""), None, text) for name, text in carried.items()
+                name: pc.if_else(pc.equal(text, empty), null, text)
+                for name, text in carried.items()
             }
         rows = np.arange(batch.start, batch.start + len(batch))
         if self._vector_labels:
@@ -136,7 +174,7 @@ class Tables(Dataset):
             return chunk
         is_empty = np.isnan(chunk.values).all(axis=1)
         if is_empty.any():
-            text = pa.concat_arrays(list(batch.columns.values()))
+            text = pa.concat_arrays([column.cast(pa.string()) for column in batch.columns.values()])
             is_empty = cells.matching(text, "^$").reshape(-1, len(batch)).all(axis=0)
         self.tally.empty += int(is_empty.sum())
         return chunk.only(~is_empty)
@@ -176,12 +214,9 @@ class Tables(Dataset):
         return (parts[0] if len(parts) == 1 else np.concat(parts)).T
 
     def _check_features(self) -> None:
-        found = [name for name, why in self.aside.items() if why == columns.VECTORS]
-        if found and self.features:
-            flag = f"--columns {shlex.quote(found[0])}"
-            warn(f"Only plain columns are used. To use the vectors in {found[0]!r}, pass {flag}")
         if not self.features:
-            fixes = [Fix(f"{name!r} is to be used", {"columns": (name,)}) for name in found[:1]]
+            ids = [name for name, why in self.aside.items() if why == columns.IDS]
+            fixes = [Fix("those are features", {"columns": (",".join(ids),)})] if ids else []
             fixes += [Fix("its fields are divided", {"separator": mark}) for mark in ("::", ":")]
             kinds = [f"{brief(name)} ({why})" for name, why in self.aside.items()]
             finding = f"has no columns of numbers to use. Its columns are {listing(kinds)}."
@@ -189,10 +224,11 @@ class Tables(Dataset):
 
     def _check_file(self, batch: Batch) -> None:
         path, names = batch.path, list(batch.columns)
-        if self.reading.dialect.header is None and not is_parquet(path):
+        if self.reading.dialect.header is None and batch.dialect:
             header.check_names(path, self.features)
         columns.require(path, names, self.names)
         columns.require(self._first, self.names, names)
+        advice.check_points(batch, self.features)
         for name in self.features:
             kind = batch.columns[name].type
             is_plain = cells.is_number(kind) or cells.is_text(kind) or pa.types.is_boolean(kind)

@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 
 from gpca._cli import columns
 from gpca._cli.arrays import Arrays, DiskArray, set_down
-from gpca._cli.messages import Fix, Unreadable, listing
 from gpca._cli.source import ReadOptions
 from gpca._cli.tables import Tables
 from gpca._warnings import warn
 
 # featureCounts and its kin write where each gene lies beside its counts, and in numbers too.
 _POSITIONS = ("chr", "chrom", "chromosome", "seqnames", "start", "end", "strand", "length", "width")
-# A first column with such a name labels the rows, even if it holds numbers.
-_IDS = re.compile(r"(gene|entrez|probe)[ _.]?id|id_ref|wave(length|number)s?\b.*", re.IGNORECASE)
+# Numbers under such a name label the rows, though they need not be whole.
+_AXES = re.compile(r"wave(length|number)s?\b.*", re.IGNORECASE)
 
 
 class Transposed(Arrays):
@@ -32,22 +31,21 @@ class Transposed(Arrays):
         headers = {name for table in tables for name in table.names}
         wanted = columns.separated(reading.columns, headers)
         unwanted = columns.separated(reading.exclude, headers)
-        self.header_in_doubt = tables[0].header_in_doubt
+        self.header_in_doubt, self.separator = tables[0].header_in_doubt, tables[0].separator
         self.samples = [table.features for table in tables]
         copies = [_copy(table, unwanted) for table in tables]
 
-        first_names = copies[0][1]
+        first_names = list(copies[0][1])
         wanted = [*reading.required] or [name for name in wanted if name not in headers]
         unwanted = [name for name in unwanted if name not in headers]
         columns.require(paths[0], first_names, reading.required, "row")
         features, _ = columns.choose(first_names, wanted, unwanted, {})
         self.features, self.feature_names, self.aside = features, features, tables[0].aside
         self.parts = []
-        for path, (copy, names) in zip(paths, copies, strict=True):
-            columns.require(path, names, features, "row")
+        for path, (copy, place_of) in zip(paths, copies, strict=True):
+            columns.require(path, names := list(place_of), features, "row")
             if not wanted:
                 columns.require(paths[0], first_names, names, "row")
-            place_of = {name: place for place, name in enumerate(names)}
             places = np.array([place_of[name] for name in features], int)
             self.parts.append(copy.transposed(places))
 
@@ -58,34 +56,33 @@ class Transposed(Arrays):
 
 def as_written(paths: Sequence[Path], reading: ReadOptions) -> list[Tables]:
     """The files before they are transposed, with their samples chosen."""
-    plain = replace(reading, columns=(), exclude=(), labels=None, missing="keep", required=())
+    plain = replace(reading, columns=(), exclude=(), labels=None, missing="keep")
+    plain = replace(plain, required=(), n_features=None)
     tables = [Tables([path], plain) for path in paths]
     headers = {name for table in tables for name in table.names}
     wanted = columns.separated(reading.columns, headers)
     unwanted = columns.separated(reading.exclude, headers)
-    for path, table in zip(paths, tables, strict=True):
+    for table in tables:
         chosen = [name for name in wanted if name in table.names]
         left_out = table.names if headers.intersection(wanted) and not chosen else unwanted
-        table.choose(chosen, [name for name in left_out if name in table.names])
-        ids = [name for name in table.names[:1] if _IDS.fullmatch(name)]
         placing = [name for name in table.names if name.lower() in _POSITIONS]
         # "start" and "end" alone may well be samples.
-        placing = ids + (placing if len(placing) > 2 else ["Length"] * len(ids))
-        if used := [name for name in placing if name in table.features and not chosen]:
-            finding = f"{path}: The column(s) {listing(used)} seem to describe the rows."
-            fix = Fix("they are no samples", {"exclude": (",".join(used),)})
-            raise Unreadable(path, finding, [fix], "name the samples in --columns")
+        placing = placing if len(placing) > 2 else [name for name in placing if name == "Length"]
+        table.unfit = dict.fromkeys(placing, "positions") | table.unfit
+        if _AXES.fullmatch(table.names[0]):
+            table.unfit[table.names[0]] = columns.IDS
+        table.choose(chosen, [name for name in left_out if name in table.names])
     return tables
 
 
-def _copy(table: Tables, excluded: Sequence[str]) -> tuple[DiskArray, list[str]]:
-    """The table's numbers, and the names of its rows: its first column that holds no sample."""
+def _copy(table: Tables, excluded: Sequence[str]) -> tuple[DiskArray, dict[str, int]]:
+    """The table's numbers, and each row's place there. Its first column of no sample names it."""
     of_labels = [
         name for name in table.names if table.unfit.get(name, columns.EMPTY) != columns.EMPTY
     ]
     if table.names[0] in excluded:  # Ids that are plain numbers.
         of_labels = table.names
-    labels: list[str] = []
+    labels: list[tuple[int, int, str]] = []
     if not of_labels and not columns.are_unnamed([first := table.names[0]]):
         warn(
             f"No column names the rows, so {first!r} was used as a sample. If it holds their ids, "
@@ -98,9 +95,11 @@ def _copy(table: Tables, excluded: Sequence[str]) -> tuple[DiskArray, list[str]]
                 found = chunk.carried[of_labels[0]].to_pylist()
             else:
                 found = [None] * len(chunk.rows)
-            for label, row in zip(found, chunk.rows, strict=True):
-                labels.append(("" if label is None else str(label).strip()) or f"row{row + 1}")
+            for label, row in zip(found, chunk.rows.tolist(), strict=True):
+                name = ("" if label is None else str(label).strip()) or f"row{row + 1}"
+                labels.append((row, len(labels), name))
             yield chunk.values
 
     copy = set_down(blocks(), len(table.features), table.reading.cleanup)
-    return copy, columns.named(labels)
+    _, places, names = zip(*sorted(labels), strict=True) if labels else ((), (), ())
+    return copy, dict(zip(columns.named(names), places, strict=True))

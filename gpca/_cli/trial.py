@@ -45,8 +45,15 @@ def _outcomes(fix: Fix, path: Path, reading: ReadOptions) -> Iterator[Fix | None
     except (Refusal, ValueError) as error:
         yield None
         for more in error.fixes if isinstance(error, Unreadable) else ():
-            if not fix.flags.keys() & more.flags.keys():  # That would be to go round in a circle.
-                both = Fix(f"{fix.condition} and {more.condition}", fix.flags | more.flags)
+            # To change a flag would be to go round in a circle, but more lines may need skipping.
+            again = fix.flags.keys() & more.flags.keys()
+            if not again or (
+                again == {"skip_after_header"}
+                and fix.flags["skip_after_header"]
+                and more.flags["skip_after_header"]
+            ):
+                condition = fix.condition if again else f"{fix.condition} and {more.condition}"
+                both = Fix(condition, fix.flags | more.flags)
                 yield from _outcomes(both, path, reading)
 
 

@@ -161,6 +161,15 @@ class Stored:
         self.require(fits, "its feature names are wrong")
         return tuple(names)
 
+    def notation(self) -> dict[str, Any] | None:
+        """How the file that the command fitted wrote its numbers and its gaps."""
+        found = self.field("notation", dict) if "notation" in self.header else {}
+        gaps = found.get("na", [])
+        marks = {key: found[key] for key in ("decimal", "thousands", "separator") if key in found}
+        fits = type(gaps) is list and all(type(text) is str for text in [*gaps, *marks.values()])
+        self.require(fits, "its notation is wrong")
+        return marks | {"na": gaps} if found else None
+
     @staticmethod
     def require(condition: object, otherwise: str) -> None:
         if not condition:

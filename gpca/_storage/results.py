@@ -53,6 +53,8 @@ def write(file: File, result: Result, layout: Layout | None = None) -> None:
         fields["feature_axis"] = result.feature_axis
     if result.feature_dim is not None:
         fields["feature_dim"] = result.feature_dim
+    if result.notation:
+        fields["notation"] = result.notation
     if gaps := result.gaps:
         fields["missing"] = gaps.rule
         if gaps.means is not None:
@@ -94,7 +96,8 @@ def read_table(stored: Stored) -> Result:
         result = result._replace(feature_axis=stored.field("feature_axis", int))
     if "feature_dim" in stored.header:
         result = result._replace(feature_dim=stored.field("feature_dim", str))
-    return result._replace(feature_names=stored.names(d), gaps=_read_gaps(stored, d))
+    result = result._replace(feature_names=stored.names(d), notation=stored.notation())
+    return result._replace(gaps=_read_gaps(stored, d))
 
 
 def read_stack(stored: Stored) -> tuple[Result, Layout]:

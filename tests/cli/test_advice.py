@@ -74,8 +74,7 @@ AMBIGUOUS = {
     "spaces for thousands": COMMAS.replace("2500", "2 500"),
     "apostrophes for thousands": CLEAN.replace("2500", "2'500"),
     "cp1252": CLEAN.encode("cp1252"),
-    "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "a doubled tab": CLEAN.replace(",", "\t").replace("\t1750", "\t\t1750"),
 }
 
 

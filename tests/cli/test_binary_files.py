@@ -79,18 +79,19 @@ def test_a_column_of_vectors_is_a_table(kind):
     X = (20 * normal(40, 6)).astype(np.int8)
     table = pa.table({"text": [f"t{i}" for i in range(40)], "v": pa.array(X.tolist(), kind())})
     pq.write_table(table, "data.parquet", row_group_size=15)
-    model = fitted(f"data.parquet -k 3 {first_advice(refusal('fit data.parquet'))}")
+    model = fitted("data.parquet -k 3")
     assert_exact(model, X)
     assert model.feature_names is None
-    succeed("transform model.npz data.parquet --columns v -o scores.parquet")
+    succeed("transform model.npz data.parquet -o scores.parquet")
     scores = pq.read_table("scores.parquet")
     assert scores.column_names == ["text", "PC1", "PC2", "PC3"]
     np.testing.assert_allclose(scores["PC2"], model.transform(X)[:, 1], atol=1e-4)
 
 
-def test_vectors_that_are_passed_over_are_pointed_out():
-    write_parquet(id=range(5), v=VALUES.tolist())
-    assert_exact(fitted(f"data.parquet {first_advice(succeed('fit data.parquet').stderr)}"), VALUES)
+def test_vectors_beside_plain_numbers_are_asked_about():
+    write_parquet(id=range(5), year=[3, 1, 4, 1, 5], v=VALUES.tolist())
+    assert_exact(fitted(f"data.parquet {first_advice(refusal('fit data.parquet'))}"), VALUES)
+    assert fitted("data.parquet --exclude v").feature_names == ("year",)
     assert "Pass only --columns v" in refusal("fit data.parquet --columns id,v")
 
 

@@ -120,6 +120,8 @@ REFUSED = {
     "not thousands": (CLEAN.replace("900", '"9,5"'), "--thousands ,", "'9,5'"),
     "cp1252": (CLEAN.encode("cp1252"), "", "not UTF-8.*--encoding"),
     "utf-16": (CLEAN.encode("utf-16"), "", "not UTF-8.*--encoding"),
+    "utf-16 with no mark": (CLEAN.encode("utf-16-le"), "", "not UTF-8.*--encoding"),
+    "a repeated header": (CLEAN + CLEAN, "", "row 6 has 'a', so it repeats the header. Remove"),
     "wrong encoding": (CLEAN, "--encoding ascii", "as ascii"),
     "unknown encoding": (CLEAN, "--encoding klingon", "as klingon"),
     "spaces": (CLEAN.replace(",", " "), "", "--separator"),
@@ -171,11 +173,6 @@ def test_a_padded_title_is_told_from_a_trailing_separator():
         write(text)
         model = fitted("data.csv")
         assert (model.n_samples, model.feature_names) == (2, names)
-
-
-def test_a_total_row_gets_a_warning():
-    write(CLEAN + "Total,11.75,6430.5,13\n")
-    assert "Row 6 is labelled 'Total'" in succeed("fit data.csv").stderr
 
 
 def test_a_header_of_numbers_is_pointed_out_and_can_be_declared():
@@ -251,16 +248,3 @@ def test_stray_quotes_late_in_a_file_lose_no_rows(n_quotes):
     message = refusal("fit data.csv")
     assert f"Line {LATE + 2} opens a quote" in message
     assert fitted(f"data.csv {first_advice(message)}").n_samples == LATE + 2 * n_quotes
-
-
-@pytest.mark.parametrize("flags", ["", "--exclude id"])
-def test_a_row_that_is_labelled_as_the_total_and_is_one_is_left_out(flags):
-    write("note," + CLEAN.replace("\né", "\nn,é") + ",Total,11.75,6430.5,13\n")
-    assert "it was left out" in succeed(f"fit data.csv {flags} -o model.npz").stderr
-    assert_exact(gpca.load("model.npz"), VALUES)
-
-
-def test_a_row_that_is_only_called_total_is_used():
-    write(CLEAN + "Total,1,2,3\n")
-    assert "was used as data" in succeed("fit data.csv -o model.npz").stderr
-    assert gpca.load("model.npz").n_samples == 6

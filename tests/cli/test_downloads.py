@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from tests.cli.running import (
     fitted,
     refusal,
     rows_of,
+    run,
     succeed,
     write,
     write_parquet,
@@ -33,7 +35,6 @@ DOWNLOADS = {
     "rates.csv": ("--skip-after-header 4", FRACTIONS),
     "rates.csv --skip-after-header 1": ("--skip-after-header 4", FRACTIONS),
     "classes.csv --transpose": ("--skip-after-header 1", COUNTS),
-    "counts.txt --transpose": ("--exclude Chr,Start,End,Length", COUNTS),
 }
 
 
@@ -49,8 +50,9 @@ def test_a_download_is_read_after_its_first_advice(line):
     assert fitted(f"{line} -k 2 {flags}").explained_variance == pytest.approx(variances, abs=6e-5)
 
 
-def test_a_gene_of_next_to_nothing_does_not_stop_the_fit():
-    assert fitted("tiny.csv --transpose -k 2").explained_variance == pytest.approx(COUNTS, abs=6e-5)
+@pytest.mark.parametrize("name", ["tiny.csv", "counts.txt"])
+def test_neither_a_gene_of_next_to_nothing_nor_positions_stop_the_fit(name):
+    assert fitted(f"{name} --transpose -k 2").explained_variance == pytest.approx(COUNTS, abs=6e-5)
 
 
 def test_samples_keep_their_names_above_a_row_of_classes():
@@ -101,7 +103,7 @@ RELATIVES = {
     "years among larger values": "id,1990,2000,2015\n" + BODY,
     "all at once": f"Titel\n{HEADER}\n,m,kg,°C\n{BODY}! Ende\n".translate(
         str.maketrans(",.", ";,")
-    ).encode("cp1252"),
+    ),
 }
 
 
@@ -133,9 +135,9 @@ def test_a_holiday_below_the_units_is_a_row_of_gaps():
     assert_exact(fitted(f"data.csv {advice}"), MEASURED)
 
 
-def test_whole_numbers_that_are_labelled_like_the_rows_get_a_warning():
+def test_whole_numbers_that_are_labelled_like_the_rows_are_asked_about():
     write(f"{HEADER}\nbatch,1,1,2\n{measured('gene{}')}")
-    assert_exact(fitted(f"data.csv {first_advice(succeed('fit data.csv').stderr)}"), MEASURED)
+    assert_exact(fitted(f"data.csv {first_advice(refusal('fit data.csv'))}"), MEASURED)
 
 
 @pytest.mark.parametrize("line", ["blank,0,0,0", "0,0,1,1", "t0,0,1,0"])
@@ -166,12 +168,16 @@ def test_settings_that_are_as_wide_as_the_table_are_a_title():
 
 @pytest.mark.parametrize(
     ("names", "label"),
-    [("Geneid,Chr", "{},chrX"), ("Geneid,Length", "g{0},5{0}0"), ("Wavelength (nm)", "4{:02}")],
+    [
+        ("Geneid,Chr", "{},chrX"),
+        ("Geneid,Length", "g{0},5{0}0"),
+        ("Wavelength (nm)", "4{:02}.5"),
+        ("symbol,entrez", "g{0},7{0}3"),
+    ],
 )
 def test_numbers_that_describe_the_rows_are_no_samples(names, label):
     write(f"{names},a,b,c\n{measured(label)}")
-    advice = first_advice(refusal("fit data.csv --transpose"))
-    assert_exact(fitted(f"data.csv --transpose -k 2 {advice}"), MEASURED.T)
+    assert_exact(fitted("data.csv --transpose -k 2"), MEASURED.T)
 
 
 def test_many_wavelengths_are_noticed_among_values_of_their_size():
@@ -237,3 +243,41 @@ def test_advice_does_not_grow_with_the_table():
 def test_rows_is_refused_where_it_would_be_ignored():
     write_parquet(a=VALUES[:, 0])
     assert "not one" in refusal("fit data.parquet --rows 2")
+
+
+GENES = [38.219042, 1.647825]
+SAMPLES = {
+    "numeric_id.csv": [1.220517, 0.052156],
+    "second_numeric_header.csv": [0.006494, 0.002325],
+    "second_numeric_header.csv --header": [0.006494, 0.002325],
+    "annotated_v13.gct": GENES,
+    "padded_v12.gct": GENES,
+    "vectors.jsonl": [0.786379, 0.343328],
+    "index_response_wavelengths.csv": [1.219003, 0.000944],
+    "doubled_tab.txt": [1.432458, 0.091366],
+    "short_header_repeated_labels.data": [1.07995, 0.043856],
+    "mostly_question_marks.data": [120.55626, 7.072883],
+}
+
+
+@pytest.mark.parametrize("line", SAMPLES)
+def test_a_sample_is_read_at_once_or_after_its_first_advice(line):
+    result = run(f"fit {line} -k 2")
+    model = fitted(f"{line} -k 2 {first_advice(result.stderr) if result.exit_code else ''}")
+    assert model.explained_variance == pytest.approx(SAMPLES[line], abs=6e-7)
+
+
+def test_a_header_with_no_field_for_repeated_labels_keeps_its_names():
+    assert fitted("short_header_repeated_labels.data").feature_names == ("length", "width", "mass")
+
+
+@pytest.mark.parametrize("split", ["Marsh, ", "Upper |Mill ", "Marsh, |Long |Tide ", "Tide "])
+def test_labels_that_hold_a_comma_are_to_be_quoted_and_no_rows_dropped(split):
+    text = Path("comma_in_label.csv").read_text().replace("Marsh, ", "Marsh ")
+    text = re.sub(f"({split.replace(',', '').replace(' ', '')}) ", r"\1, ", text)
+    write(text)
+    message = refusal("fit data.csv")
+    assert "quotes around" in message
+    assert "--" not in message
+    write(re.sub(r"(\w+, \w+)", r'"\1"', text))
+    assert fitted("data.csv -k 2").explained_variance == pytest.approx([172.901253, 0.865928])

@@ -68,7 +68,7 @@ def test_a_signal_leaves_no_partial_file(name):
 @on_posix
 @pytest.mark.parametrize("how", ["closed", "unread"])
 def test_the_model_is_saved_though_nobody_hears_the_warning(how):
-    write(CLEAN + "Total,1,2,3\n")
+    write(CLEAN + "Total,11.75,6430.5,13\n")
     unread, pipe = os.pipe()
     os.close(unread)
     line = f"{shlex.quote(sys.executable)} -m gpca fit data.csv --json -o model.npz"
@@ -78,7 +78,7 @@ def test_the_model_is_saved_though_nobody_hears_the_warning(how):
     )
     os.close(pipe)
     assert result.returncode == 0
-    assert json.loads(result.stdout)["n_samples"] == gpca.load("model.npz").n_samples == 6
+    assert json.loads(result.stdout)["n_samples"] == gpca.load("model.npz").n_samples == 5
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

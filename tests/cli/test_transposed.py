@@ -47,9 +47,11 @@ def test_samples_and_features_are_both_chosen_by_name():
 
 
 def test_ids_that_are_numbers_name_the_rows_once_they_are_excluded():
-    write_genes(X, genes=range(100, 107))
-    assert "--exclude gene" in succeed("fit data.tsv --transpose -k 2").stderr
-    model = fitted("data.tsv --transpose -k 2 --exclude gene")
+    write_genes(X, genes=range(100, 114, 2))
+    assert_exact(fitted("data.tsv --transpose -k 2"), X)
+    write_genes(X, genes=range(100, 114, 2), corner="locus\t")
+    assert "--exclude locus" in succeed("fit data.tsv --transpose -k 2").stderr
+    model = fitted("data.tsv --transpose -k 2 --exclude locus")
     assert_exact(model, X)
     assert model.feature_names[0] == "100"
 
