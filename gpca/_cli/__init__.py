@@ -9,6 +9,8 @@ and `transposed` are the other sources. When a step fails, `trial` finds the fla
 This file imports none of the command's libraries, so it can say which are absent.
 """
 
+import atexit
+import gc
 import importlib.util
 import io
 import os
@@ -24,6 +26,9 @@ def main() -> None:
             f"Error: The gpca command needs {', '.join(absent)}. In a checkout of gpca, run: "
             'pip install ".[cli]"'
         )
+    # Imports make many objects and no garbage. Searching them took a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from gpca._cli.commands import app
 
     if isinstance(sys.stdout, io.TextIOWrapper):
