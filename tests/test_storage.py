@@ -331,6 +331,13 @@ def test_the_documentation_lists_every_field_and_array(saved):
     assert [name for name in [*header, *arrays] if f"`{name}`" not in page] == []
 
 
+@pytest.mark.parametrize("notation", [[], {"na": "?"}, {"na": [1]}, {"decimal": None}], ids=str)
+def test_a_wrong_notation_is_refused(notation):
+    model = gpca.fit([[1, 1], [2, 3], [3, 2]])
+    with pytest.raises(ValueError, match="its notation is"):
+        gpca.Model.from_bytes(rewritten(model, {"notation": notation}))
+
+
 def test_an_archive_with_too_many_members_is_refused(saved):
     extras = {f"extra{index}": np.zeros(1) for index in range(3000)}
     with pytest.raises(ValueError, match=r"3,0\d\d members, and the limit is 64"):

@@ -15,12 +15,14 @@ from gpca._cli import cells
 from gpca._cli.messages import Refusal, listing
 
 TEXT, EMPTY, VECTORS, EXCLUDED, NOT_CHOSEN = "text", "empty", "vectors", "excluded", "not chosen"
-VECTOR_TEXT, IDS = "vectors written as text", "ids or classes"
+VECTOR_TEXT, IDS, DATES = "vectors written as text", "ids or classes", "dates"
 # No rule about the numbers can tell a class from a count, so the name has to.
 _ID = re.compile(
     r"(?i:(.*[ _.-])?(id|class|label)|(id|entrez)[ _.].*|(gene|probe|row|sample|user)id|entrez\w*"
     r"|index|idx|no\.?|row(names?)?|sample|subject|patient|gene|target|group|cluster)|.*[a-z]I[Dd]"
 )
+_DATE = re.compile(r"(?i)day|(.*[ _.-])?date([ _.-].*)?")
+_SERIALS = 18_264, 73_051  # A spreadsheet's numbers for the days from 1950 to 2100.
 _FEWEST_COUNTED = 5  # A shorter column may well count up by chance.
 _MOST_SEARCHED = 20  # A column that counts the rows is among so many at either side.
 # Two numbers after a bracket, or three fractions, as "[1, 2]", "tensor([1. 2.])" or "1.5 2.5 3.5".
@@ -81,7 +83,7 @@ def find_unfit(sample: Mapping[str, Any], notation: cells.Notation, typed: bool)
     if texts := [name for name in kinds if cells.is_text(kinds[name])]:
         text = pa.concat_arrays([sample[name] for name in texts])
         numbers, filled = count_numbers(text, len(texts), notation)
-        padded = cells.matching(text, "^0[0-9]").reshape(len(texts), -1).any(axis=1)
+        padded = cells.matching(text, "^0[0-9]").reshape(len(texts), -1).sum(axis=1)
         for place, name in enumerate(texts):
             column = sample[name]
             if not holds_numbers(numbers[place], filled[place]):
@@ -98,6 +100,10 @@ def find_unfit(sample: Mapping[str, Any], notation: cells.Notation, typed: bool)
             is_whole = np.array_equal(values, np.floor(values), equal_nan=True)
             if is_whole and (is_named or _counts_rows(values, column, notation, place == 0)):
                 unfit[name] = IDS
+        if name not in unfit and _DATE.fullmatch(name):
+            days = notation.read(column)
+            if _SERIALS[0] <= np.fmin.reduce(days) <= np.fmax.reduce(days) <= _SERIALS[1]:
+                unfit[name] = DATES
     # pandas and R write their index beside the data.
     names = list(sample)
     labels = [name for name in names if re.fullmatch(r"__index_level_\d+__|Unnamed: 0", name)]

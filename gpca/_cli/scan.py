@@ -65,7 +65,11 @@ def _json_batches(path: Path) -> Iterator[Batch]:
     from pyarrow import json
 
     options = json.ReadOptions(block_size=_LONGEST_JSON_LINE)
-    table = json.read_json(path, options)
+    try:
+        table = json.read_json(path, options)
+    except pa.ArrowInvalid as error:
+        remedy = "Give each line one JSON object, with one type for each field and null for a gap."
+        raise Refusal(f"{path} can't be read as JSON Lines ({error}). {remedy}") from None
     if dates := [
         (each.name, pa.string()) for each in table.schema if each.type == pa.timestamp("s")
     ]:

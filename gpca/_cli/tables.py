@@ -75,10 +75,8 @@ class Tables(Dataset):
 
     def _choose_again(self, exclude: Sequence[str], unfit: dict[str, str]) -> None:
         """Take the ids too if a model without names counts them, or vectors if they are alone."""
-        ids, vectors = (
-            [name for name, why in self.aside.items() if why == kind]
-            for kind in (columns.IDS, columns.VECTORS)
-        )
+        ids = [name for name, why in self.aside.items() if why in (columns.IDS, columns.DATES)]
+        vectors = [name for name, why in self.aside.items() if why == columns.VECTORS]
         if vectors and (self.features or len(vectors) > 1):
             fixes = [Fix(f"{name!r} is to be used", {"columns": (name,)}) for name in vectors[:2]]
             fixes.append(Fix("the plain numbers are", {"exclude": (",".join(vectors),)}))
@@ -216,7 +214,8 @@ class Tables(Dataset):
     def _check_features(self) -> None:
         if not self.features:
             ids = [name for name, why in self.aside.items() if why == columns.IDS]
-            fixes = [Fix("those are features", {"columns": (",".join(ids),)})] if ids else []
+            wanted = Fix("those are features", {"columns": (",".join(ids),)})
+            fixes = [wanted] if ids and not self.reading.exclude else []
             fixes += [Fix("its fields are divided", {"separator": mark}) for mark in ("::", ":")]
             kinds = [f"{brief(name)} ({why})" for name, why in self.aside.items()]
             finding = f"has no columns of numbers to use. Its columns are {listing(kinds)}."

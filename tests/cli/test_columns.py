@@ -41,6 +41,11 @@ def test_a_measurement_is_not_taken_for_an_id(name, cells):
     assert_exact(fitted("data.csv"), np.c_[cells, VALUES])
 
 
+def test_dates_that_a_spreadsheet_wrote_as_numbers_are_set_aside():
+    write_beside("Order date", [45306, 45325, 45373, 45391, 45442])
+    assert_exact(fitted("data.csv"), VALUES)
+
+
 def scores_of(line):
     succeed(f"transform model.npz {line} -o scores.npy")
     return np.load("scores.npy")

@@ -231,6 +231,19 @@ def test_a_released_model_still_finds_the_column_that_it_renamed():
     np.testing.assert_allclose(np.load("scores.npy"), model.transform(VALUES), atol=1e-9)
 
 
+def test_transform_loses_no_row_where_each_slower_reader_takes_over(monkeypatch):
+    monkeypatch.setattr("gpca._cli.scan._BLOCK_BYTES", 2**12)
+    write(CLEAN)
+    model, X = fitted("data.csv"), normal(600, 3)
+    X[250, 1] = np.nan
+    lines = [f"r{i},{a!r},{b!r},{c!r}\n" for i, (a, b, c) in enumerate(X.tolist())]
+    lines[500] = lines[500].replace("\n", ",\n")
+    write(HEADER + "\n" + "".join(lines).replace("nan", ""))
+    for flags, n_rows in [("", 600), ("--rows 100", 100), ("--rows 400", 400)]:
+        succeed(f"transform model.npz data.csv --missing keep {flags} -o scores.npy")
+        np.testing.assert_allclose(np.load("scores.npy"), model.transform(X[:n_rows]), atol=1e-9)
+
+
 def test_no_row_is_lost_or_repeated_where_the_slower_reader_takes_over():
     X = normal(60_000, 3)  # Several of Arrow's blocks.
     lines = [f"r{i},{a!r},{b!r},{c!r}\n" for i, (a, b, c) in enumerate(X.tolist())]
