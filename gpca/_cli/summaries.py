@@ -61,6 +61,13 @@ def without_summaries(
         yield from (chunk.only(~np.isin(chunk.rows, unwanted)) for chunk in held)
 
 
+def among(values: NDArray[Any]) -> list[int]:
+    """The rows of an array that surely summarise the others."""
+    with np.errstate(all="ignore"):
+        held = values[:, (others := _Others(values)).columns].astype(float)
+        return _judge(held, np.arange(len(held)), others, lambda *_: None)
+
+
 class _Others:
     """Sums over the rows that are no longer held, in some evenly spaced columns."""
 
@@ -194,7 +201,8 @@ class _Summaries:
         )
         if is_near[:, fits].all(axis=1).any() or (width > 1 and np.ptp(row[fits]) == 0):
             return 1  # Data often repeat a row, or have a row of zeros.
-        shares = np.maximum(is_near.mean(axis=0), 0.8 * reach / breadth)[fits & self.is_distinct]
+        seen = (is_near.sum(axis=0) - 1) / len(is_near)  # One may be the median itself.
+        shares = np.maximum(seen, 0.8 * reach / breadth)[fits & self.is_distinct]
         telling = np.sort(shares[shares < _COMMON])[:_MOST_INDEPENDENT]
         return max(math.comb(width, fits.sum()) * float(telling.prod()), _NEVER)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._cli import columns
+from gpca._cli import columns, summaries
 from gpca._cli.arrays import Arrays, DiskArray, set_down
 from gpca._cli.source import ReadOptions
 from gpca._cli.tables import Tables
@@ -20,6 +20,8 @@ from gpca._warnings import warn
 _POSITIONS = ("chr", "chrom", "chromosome", "seqnames", "start", "end", "strand", "length", "width")
 # Numbers under such a name label the rows, though they need not be whole.
 _AXES = re.compile(r"wave(length|number)s?\b.*", re.IGNORECASE)
+_ROWS_JUDGED = 1000
+_Copy = tuple[DiskArray, dict[str, int]]
 
 
 class Transposed(Arrays):
@@ -32,8 +34,10 @@ class Transposed(Arrays):
         wanted = columns.separated(reading.columns, headers)
         unwanted = columns.separated(reading.exclude, headers)
         self.header_in_doubt, self.separator = tables[0].header_in_doubt, tables[0].separator
-        self.samples = [table.features for table in tables]
         copies = [_copy(table, unwanted) for table in tables]
+        if reading.fitting and not (reading.all_rows or headers.intersection(wanted)):
+            copies = list(map(_without_summaries, tables, copies, [unwanted] * len(tables)))
+        self.samples = [table.features for table in tables]
 
         first_names = list(copies[0][1])
         wanted = [*reading.required] or [name for name in wanted if name not in headers]
@@ -75,11 +79,21 @@ def as_written(paths: Sequence[Path], reading: ReadOptions) -> list[Tables]:
     return tables
 
 
-def _copy(table: Tables, excluded: Sequence[str]) -> tuple[DiskArray, dict[str, int]]:
+def _without_summaries(table: Tables, copy: _Copy, excluded: Sequence[str]) -> _Copy:
+    """A column of totals or means is no sample. The first rows are enough to show one."""
+    if not copy[1] or not (found := summaries.among(copy[0][:_ROWS_JUDGED, :].T)):
+        return copy
+    table.aside |= {table.features[place]: "summaries" for place in found}
+    table.features = [name for name in table.features if name not in table.aside]
+    return _copy(table, excluded)
+
+
+def _copy(table: Tables, excluded: Sequence[str]) -> _Copy:
     """The table's numbers, and each row's place there. Its first column of no sample names it."""
     of_labels = [
         name for name in table.names if table.unfit.get(name, columns.EMPTY) != columns.EMPTY
     ]
+    of_labels.sort(key=lambda name: (name.lower() in _POSITIONS, table.unfit[name] == columns.IDS))
     if table.names[0] in excluded:  # Ids that are plain numbers.
         of_labels = table.names
     labels: list[tuple[int, int, str]] = []

@@ -56,6 +56,21 @@ def test_ids_that_are_numbers_name_the_rows_once_they_are_excluded():
     assert model.feature_names[0] == "100"
 
 
+def test_a_column_of_totals_is_no_sample():
+    write_genes(np.vstack([X, X.sum(axis=0)]))
+    assert "Set aside (summaries): s4" in succeed("fit data.tsv --transpose -k 2").stdout
+    assert_exact(fitted("data.tsv --transpose -k 2"), X)
+    assert fitted("data.tsv --transpose -k 2 --all-rows").n_samples == 5
+
+
+def test_text_names_the_rows_though_ids_come_before_it():
+    write_genes(
+        X, genes=[f"{j * j}\t{gene}" for j, gene in enumerate(GENES)], corner="entrez\tsymbol\t"
+    )
+    assert_exact(model := fitted("data.tsv --transpose -k 2"), X)
+    assert model.feature_names == tuple(GENES)
+
+
 def test_a_gap_is_named_by_its_sample_and_its_gene():
     holed = X.copy()
     holed[1, 5] = np.nan
