@@ -1,5 +1,4 @@
-"""`gpca fit` beside pandas + scikit-learn on a tall and a wide CSV file, and `gpca transform`
-beside Polars.
+"""`gpca fit` beside pandas + scikit-learn on a tall and a wide CSV file.
 
     python -m benchmarks.csv_file [--size-gb 1] [--only wide]
 
@@ -21,7 +20,6 @@ import numpy as np
 COMPONENTS = 10
 BLOCK_ROWS = 5000
 WIDE_SHAPE = (50, 40_000)  # Samples by genes.
-TRANSFORMED = 228e6, 40  # Bytes and columns, which make about 600,000 rows.
 PEER = """
 import json, sys
 import pandas
@@ -30,20 +28,12 @@ from sklearn.decomposition import PCA
 model = PCA(int(sys.argv[2])).fit(pandas.read_csv(sys.argv[1]))
 print(json.dumps({"explained_variance": model.explained_variance_.tolist()}))
 """
-POLARS = """
-import sys
-import numpy, polars
-
-model, X = numpy.load(sys.argv[1]), polars.read_csv(sys.argv[2]).to_numpy()
-polars.DataFrame((X - model["mean"]) @ model["components"].T).write_csv(sys.argv[3])
-"""
 
 
 class Run(NamedTuple):
     seconds: float
     peak_bytes: int
-    cpu_seconds: float
-    printed: str
+    variances: np.ndarray
 
 
 def write_tall(path: Path, size: float, width: int) -> tuple[int, np.ndarray]:
@@ -90,7 +80,7 @@ def measure(*arguments: str) -> Run:
         if process.returncode:
             sys.exit(f"A run ended with status {process.returncode}.\n{errors.read()}")
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Run(seconds, peak, usage.ru_utime + usage.ru_stime, output.read())
+        return Run(seconds, peak, np.array(json.load(output)["explained_variance"]))
 
 
 def compare(path: Path, shape: tuple[int, int], exact: np.ndarray, repeats: int) -> np.ndarray:
@@ -108,33 +98,15 @@ def compare(path: Path, shape: tuple[int, int], exact: np.ndarray, repeats: int)
     for name, runs in zip(commands, zip(*turns, strict=True), strict=True):
         seconds = np.median([run.seconds for run in runs])
         peak = max(run.peak_bytes for run in runs)
-        variances = [json.loads(run.printed)["explained_variance"] for run in runs]
-        error = np.abs(variances / exact - 1).max()
+        error = max(np.abs(run.variances / exact - 1).max() for run in runs)
         print(f"{name:22}{seconds:10.2f}{peak / 1e6:10.0f}{error:10.1e}")
         figures.append(np.array([seconds, peak]))
     return figures[0] / figures[1]
 
 
-def compare_transform(path: Path, repeats: int) -> float:
-    """Print the time that each takes to write the scores. Return gpca's speed over the peer's."""
-    model, ours, theirs = (str(path.with_name(name)) for name in ("m.npz", "a.csv", "b.csv"))
-    measure("-m", "gpca", "fit", str(path), "-k", str(COMPONENTS), "-o", model)
-    commands = {
-        "gpca transform": ("-m", "gpca", "transform", model, str(path), "-o", ours),
-        "Polars": ("-c", POLARS, model, str(path), theirs),
-    }
-    turns = [[measure(*each)[:3] for each in commands.values()] for _ in range(repeats)]
-    print(f"{'':22}{'median s':>10}{'peak MB':>10}{'CPU s':>10}")
-    for name, (seconds, peak, cpu) in zip(commands, medians := np.median(turns, 0), strict=True):
-        print(f"{name:22}{seconds:10.2f}{peak / 1e6:10.0f}{cpu:10.2f}")
-    first = (np.loadtxt(name, delimiter=",", skiprows=1, max_rows=1000) for name in (ours, theirs))
-    np.testing.assert_allclose(*first, atol=1e-9)
-    return medians[1, 0] / medians[0, 0]
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n\n")[0])
-    parser.add_argument("--only", choices=["tall", "wide", "transform"])
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", choices=["tall", "wide"])
     parser.add_argument("--size-gb", type=float, default=1.0, help="of the tall file")
     parser.add_argument("--columns", type=int, default=50, help="of the tall file")
     parser.add_argument("--repeats", type=int, default=3)
@@ -143,16 +115,12 @@ def main() -> None:
         parser.error(f"Pass a positive size and repeats, and at least {COMPONENTS} columns.")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.csv")
-        if options.only in (None, "tall"):
+        if options.only != "wide":
             rows, exact = write_tall(path, options.size_gb * 1e9, options.columns)
             seconds, memory = compare(path, (rows, options.columns), exact, options.repeats)
             print(f"gpca takes {seconds:.2f} of the time (target: at most 1)")
             print(f"and {memory:.2f} of the memory (target: at most 0.25, at 1 GB)\n")
-        if options.only in (None, "transform"):
-            write_tall(path, *TRANSFORMED)
-            speed = compare_transform(path, options.repeats)
-            print(f"gpca has {speed:.2f} of the speed (target: at least 0.8)\n")
-        if options.only in (None, "wide"):
+        if options.only != "tall":
             exact = write_wide(path, *WIDE_SHAPE)
             seconds, memory = compare(path, WIDE_SHAPE, exact, options.repeats)
             print(f"gpca takes {seconds:.2f} of the time and {memory:.2f} of the memory")

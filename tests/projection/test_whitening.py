@@ -136,3 +136,10 @@ def test_a_version_2_model_still_loads():
     assert (model.whiten, model.whiten_ridge, model.whiten_power) == (True, 1 / 3, 0.5)
     assert_allclose(model.explained_variance, [3, 1 / 3])
     assert_allclose(model.transform([4.5, 2.5]), [1, 3**0.25])
+
+
+def test_a_version_3_model_still_loads():
+    # From the four float32 rows (±1, ±1e-20), whitened. Never write this file again.
+    model = gpca.load(Path(__file__).parents[1] / "data" / "model-v3.npz")
+    assert_allclose(model.explained_variance, [4 / 3, 4e-40 / 3], rtol=1e-6)
+    assert_allclose(model.transform([2.0, 1.0]), [3**0.5, 0])
