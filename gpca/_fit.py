@@ -30,7 +30,6 @@ from gpca._inputs import (
     as_table,
     check_width,
     drop_missing,
-    inner_axis,
     is_batches,
     is_dask,
     is_last_axis,
@@ -188,8 +187,6 @@ def fit(
             result = fit_stream(X, request, reading)
         else:
             result = _fit_table(_open(X, feature_axis), request, reading, solve)
-    if feature_axis is not None:
-        result = result._replace(feature_axis=inner_axis(feature_axis))
     return _model(result, request, whiten)
 
 
@@ -223,6 +220,7 @@ def _fit_table(table: Table, request: Request, reading: Reading, solve: Solve) -
         has_int64=rows.table.has_int64,
         ran_on=(engine.backend, engine.device),
         feature_names=table.names,
+        feature_axis=table.inner_axis,
         feature_dim=table.feature_dim,
     )
 

@@ -58,7 +58,7 @@ class Result(NamedTuple):
     cause: str | None = None  # Of the error, with its remedy, if it isn't the solver's own.
     ran_on: tuple[str, str] = ("numpy", "cpu")  # The backend and the device.
     feature_names: Names | None = None
-    feature_axis: int | None = None  # As it was fitted, for a layer's default. See `inner_axis`.
+    feature_axis: int | None = None  # The table's `inner_axis`, for a layer's default.
     feature_dim: str | None = None  # The name of their dimension, if a DataArray was fitted.
     whiten: Whiten = False
     whiten_ridge: float = 0.0

@@ -1,5 +1,6 @@
 """For training scripts: a fitted model as a layer, and one summary of every rank's rows."""
 
+import contextlib
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ except ModuleNotFoundError as error:
 from gpca import _legacy, many
 from gpca._backends import HOST
 from gpca._backends.torch import has_true_single, without_autocast
-from gpca._inputs.axes import FeatureAxis, as_axes, axis_of_result
+from gpca._inputs.axes import FeatureAxis, as_axes, axis_of_scores
 from gpca._model import Model
 from gpca._moments import Moments
 from gpca._projection.scores import to_rows, to_scores
@@ -46,8 +47,8 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
         model: A fitted model that fills no gaps, or `gpca.many.Models`, which take the layout that
             was fitted.
         feature_axis: The axis that holds the features: `-1` for (B, T, D), `1` for (B, C, H, W),
-            or a tuple of axes. The default is the axis that was fitted, if the input has more than
-            two and that one has the model's width. Otherwise it is the last.
+            or a tuple of axes. The default is the one axis that was fitted, if the input has more
+            than two and that one has the model's width. Otherwise it is the last.
 
     Examples:
         >>> import gpca, torch
@@ -60,7 +61,9 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
 
     per_axis: tuple[int, ...] | None = None  # That of `Models`. A `Model` has none.
     _fitted_axis: int | None = None
-    _precision = _DOUBLE  # The buffer's value. To read that would wait for a GPU, or break a graph.
+    # That of the last input, if its features were on the last axis. Its scores may suit either.
+    _ndim_on_last = 0
+    _precision = _DOUBLE  # The buffer's value when the layer was built or loaded.
 
     def __init__(self, model: Model | Models, *, feature_axis: FeatureAxis = None) -> None:
         super().__init__()
@@ -113,13 +116,15 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
         buffers = self._buffers  # As attributes, they take as long to get as a small product.
         shift, weight, bias = buffers["shift"], buffers["weight"], buffers["bias"]
         axis = self._axis_of(x, weight.shape[-1])
+        if self._fitted_axis is not None and (ndim := x.ndim * (axis == -1)) != self._ndim_on_last:
+            self._ndim_on_last = ndim
         rows = self._rows_of(x, axis, weight.shape[-1], "features")
         dtype = rows.dtype
         with without_autocast(x.device.type):
             if self.per_axis:
                 rows = rows - shift.to(dtype).unsqueeze(-2)
                 scores = rows @ weight.to(dtype).mT + bias.to(dtype).unsqueeze(-2)
-            elif self._precision == _ONE_PRODUCT and weight.itemsize >= 4:
+            elif self._care() == _ONE_PRODUCT and weight.itemsize >= 4:
                 bias = torch.addmv(bias, weight, shift, alpha=-1)
                 scores = torch.nn.functional.linear(rows, weight.to(dtype), bias.to(dtype))
             else:
@@ -143,7 +148,9 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
             )
         k, d = self.weight.shape[-2:]
         axis = self._axis_of(scores, width := k if self.rotation is None else d)
-        axis = axis_of_result(axis, scores.ndim) if isinstance(axis, tuple) else axis
+        if scores.shape[-1] == width and scores.ndim == self._ndim_on_last:
+            axis = -1
+        axis = axis_of_scores(axis, scores)
         rows = self._rows_of(scores, axis, width, "scores")
         with without_autocast(scores.device.type):
             if self.rotation is not None:
@@ -158,6 +165,14 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
             f"per_axis={self.per_axis}" if self.per_axis else f"feature_axis={self.feature_axis}"
         )
         return f"n_features={d}, n_components={k}, {layout}"
+
+    def _care(self) -> int:
+        """The `precision`, unless reading it would wait for a GPU, break a graph or fail vmap."""
+        saved = self._buffers["precision"]
+        if saved.is_cpu and not torch.compiler.is_compiling():
+            with contextlib.suppress(RuntimeError):
+                return int(saved.item())
+        return self._precision
 
     def _axis_of(self, x: torch.Tensor, width: int) -> Any:
         axis = self._fitted_axis
@@ -188,7 +203,7 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
             rows = rows.unsqueeze(-2).flatten(len(shape), -2)
         is_double = x.dtype == torch.float64
         if not is_double and self._buffers["weight"].dtype == torch.float64:
-            is_enough = x.is_floating_point() and self._precision != _DOUBLE
+            is_enough = x.is_floating_point() and self._care() != _DOUBLE
             is_double = not (is_enough and has_true_single(x.device.type))
         return _cast(rows, torch.float64 if is_double else torch.float32)
 

@@ -80,7 +80,7 @@ class Notation:
 
     @property
     def _codes(self) -> NDArray[np.float64]:
-        return self._parse(as_text(self.na))
+        return Notation(self.decimal, self.thousands)._parse(as_text(self.na))
 
     def _parse(self, text: Any) -> NDArray[np.float64]:
         if self.is_plain:

@@ -73,7 +73,7 @@ _READING = {
     "columns": (list[str], _taking("A,B", "Use only these columns as the features.")),
     "exclude": (list[str], _taking("A,B", "Leave these columns out.")),
     "transpose": (bool, Option("--transpose", help="Rows are features, and columns are samples.")),
-    "all_rows": (bool, Option("--all-rows", help="Use rows that seem to be totals or codes too.")),
+    "all_rows": (bool, Option("--all-rows", help="fit: use totals and rows of codes too.")),
     "sheet": (str, _taking("NAME", "The sheet of a workbook.  [default: the one with numbers]")),
     "na": (list[str], _taking("TEXT", "Another spelling of a missing value, such as '?' or -999.")),
     "separator": (str, _taking("CHAR", "CSV: such as tab or whitespace.  [default: detected]")),

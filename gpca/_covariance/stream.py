@@ -17,7 +17,6 @@ from gpca._inputs import (
     Rows,
     as_batch,
     check_width,
-    inner_axis,
     is_last_axis,
     match_names,
     with_small_integers,
@@ -34,7 +33,7 @@ class Stream:
     device: Device = None  # As it was asked for.
     width: int | None = None
     names: Names | None = None
-    feature_axis: int | None = None
+    feature_axis: int | None = None  # The first batch's `inner_axis`.
     has_int64: bool = False
 
     # For a stack
@@ -74,7 +73,8 @@ class Stream:
         changes: dict[str, Any] = {"running": running, "dropped": self.dropped + dropped}
         if running.n_samples > self.running.n_samples:  # With no rows, a batch settles nothing.
             changes |= {"width": table.width, "names": self.names or table.names}
-            changes["feature_axis"] = inner_axis(feature_axis)
+            if self.width is None:
+                changes["feature_axis"] = table.inner_axis
             changes["has_int64"] = self.has_int64 or table.has_int64
         return dataclasses.replace(self, **changes)
 

@@ -16,8 +16,8 @@ from gpca._inputs.array import ArrayTable
 from gpca._inputs.axes import (
     FeatureAxis,
     axis_of_result,
+    axis_of_scores,
     check_feature_axes,
-    inner_axis,
     is_last_axis,
 )
 from gpca._inputs.bad_values import (
@@ -66,6 +66,7 @@ __all__ = [
     "as_names",
     "as_table",
     "axis_of_result",
+    "axis_of_scores",
     "check_batch",
     "check_feature_axes",
     "check_width",
@@ -79,7 +80,6 @@ __all__ = [
     "in_groups",
     "in_order_of",
     "index_of",
-    "inner_axis",
     "is_array_like",
     "is_batches",
     "is_dask",

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpca._backends import HOST, Array, engine_of
 from gpca._backends.base import Item
-from gpca._inputs.axes import FeatureAxis, check_feature_axes
+from gpca._inputs.axes import FeatureAxis, as_axes, check_feature_axes
 from gpca._inputs.table import ALL, READ_LIMIT, Table
 from gpca._inputs.values import floats_of_objects, real_dtype, refuse_unreadable, with_nan
 
@@ -32,6 +32,8 @@ class ArrayTable(Table):
         self.axes = check_feature_axes(shape, feature_axis)
         self._row_axes = tuple(axis for axis in range(len(shape)) if axis not in self.axes)
         self.feature_axis, self.feature_shape = min(self.axes), tuple(shape[i] for i in self.axes)
+        if len(self.axes) == 1 and len(shape) > max(2, self.axes[0] + 1):
+            (self.inner_axis,) = as_axes(feature_axis)
         self.width = math.prod(self.feature_shape)
         self._others = tuple(shape[axis] for axis in self._row_axes)
         self._is_matrix = self.axes == (1,) and len(shape) == 2

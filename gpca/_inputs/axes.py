@@ -63,8 +63,16 @@ def axis_of_result(feature_axis: FeatureAxis, ndim: int) -> int:
     """The axis that takes the features' place, in a result that has `ndim` of them."""
     if feature_axis is None:
         return -1
-    axes = as_axes(feature_axis)
-    return min(axis % (ndim + len(axes) - 1) for axis in axes)
+    if max(axes := as_axes(feature_axis)) < 0:
+        return min(axes) + len(axes) - 1
+    return min(axis + (ndim + len(axes) - 1) * (axis < 0) for axis in axes)
+
+
+def axis_of_scores(feature_axis: FeatureAxis, scores: Any) -> FeatureAxis:
+    """The `feature_axis` of the scores, given that of their rows."""
+    if not isinstance(feature_axis, tuple):
+        return feature_axis
+    return axis_of_result(feature_axis, getattr(scores, "ndim", 2))
 
 
 def with_axes_of(data: Any, result: Any, feature_axis: FeatureAxis) -> Any:
@@ -77,12 +85,3 @@ def with_axes_of(data: Any, result: Any, feature_axis: FeatureAxis) -> Any:
     order[min(axes) : min(axes)] = axes
     result = xp.reshape(result, tuple(shape[axis] for axis in order))
     return xp.permute_dims(result, tuple(map(order.index, range(len(shape)))))
-
-
-def inner_axis(feature_axis: Any) -> int | None:
-    """The one axis that was named, unless it is -1, which is a layer's default anyway."""
-    return (
-        int(feature_axis)
-        if isinstance(feature_axis, numbers.Integral) and feature_axis != -1
-        else None
-    )

@@ -26,6 +26,7 @@ class Stack(Table):
         filled = [part for part in parts if part.n_rows] or parts
         self.n_rows, self.width, self.home = self._starts[-1], filled[0].width, filled[0].home
         self.names = next((part.names for part in parts if part.names), None)
+        self.inner_axis = filled[0].inner_axis
         self.dtype = promote(part.dtype for part in filled)
         if not (self.fits_single or self.home.has_double()):  # As on Apple's GPU.
             self.home = HOST

@@ -32,6 +32,7 @@ class Table(ABC):
     index: Any = None  # The labels of the rows, if they come from pandas or xarray.
     feature_dim: str | None = None  # The name of a DataArray's dimension of features.
     feature_axis = 1
+    inner_axis: int | None = None  # The one axis of features, as given, if it is not the last.
     array: Any = None  # The storage, if it is one dense array.
     has_width = True  # False for a column of nothing but null vectors, which suits any width.
     has_int64 = False  # Whether any value may be an integer that float64 would round.

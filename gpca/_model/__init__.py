@@ -20,7 +20,7 @@ from gpca._backends import Device, HostArray, guarded
 from gpca._backends.tracing import untraced
 from gpca._decomposition.count import Count, apply_rule, check_count, check_count_fits
 from gpca._gaps import Filler, Imputer, expectation_under, least_squares_under
-from gpca._inputs import FeatureAxis, Names, match_names
+from gpca._inputs import FeatureAxis, Names, axis_of_scores, match_names
 from gpca._inputs.arguments import check_flag
 from gpca._inputs.labelled import named_axis
 from gpca._model import describe, shared
@@ -230,8 +230,9 @@ class Model(_storage.Saved):
         """The rows that have these scores and lie in the span of the components.
 
         The arguments and the result are those of `transform`, with the features' names restored.
+        Features that came from several axes come back on one, flattened.
         """
-        return self._backward.run(scores, feature_axis, device, out)
+        return self._backward.run(scores, axis_of_scores(feature_axis, scores), device, out)
 
     @untraced
     def impute(

@@ -13,6 +13,7 @@ from gpca._inputs import (
     Table,
     as_array,
     as_table,
+    axis_of_scores,
     in_order_of,
     index_of,
     is_batches,
@@ -70,7 +71,8 @@ def _paired(
                 "extra holds text, but X is not a frame with such columns. Pass numbers."
             )
         result = kept_map(model, standardised_scores, None).run(rows, feature_axis, device)
-        scores = _Queue("extra", (block for block, _ in host_blocks(result, feature_axis)))
+        axis = axis_of_scores(feature_axis, result)
+        scores = _Queue("extra", (block for block, _ in host_blocks(result, axis)))
         for columns, table in blocks:
             yield columns, table, scores.take(len(columns))
         scores.check_empty()

@@ -66,6 +66,10 @@ SAME = {
     "a long separator": (CLEAN.replace(",", "::"), "--separator ::"),
     "spaces and tabs": (CLEAN.replace(",", " \t  "), "--separator whitespace"),
     "a code for gaps": (CLEAN + "x,1,-999.0,2\n", "--na -999 --missing drop"),
+    "a code and a word for gaps": (
+        CLEAN + "x,1,-999.0,2\ny,1,?,2\n",
+        "--na ? --na -999 --missing drop",
+    ),
     "names that could be gaps": ("Na,None,NULL\n" + BARE, ""),
     "a first row of gaps": ("NA,NA,NA\n" + BARE, "--missing drop"),
     "a title longer than the table": ("Measured on day 3\n" * 1200 + CLEAN, ""),

@@ -41,6 +41,17 @@ def test_any_array_gives_the_model_and_the_scores_of_its_flat_rows(kind, layout,
     assert_allclose(np.moveaxis(scores, shape.index(3), -1).reshape(40, 3), model.transform(FLAT))
     errors = np.asarray(gpca.diagnostics.spe(model, X, feature_axis=axes))
     assert_allclose(errors.ravel(), gpca.diagnostics.spe(model, FLAT))
+    back = np.asarray(model.inverse_transform(scores, feature_axis=axes))
+    expected = model.inverse_transform(model.transform(FLAT))
+    assert_allclose(np.moveaxis(back, shape.index(3), -1).reshape(40, 60), expected)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_correlations_are_those_of_the_flat_rows(layout):
+    pytest.importorskip("pandas")
+    (array, axes, _), model = LAYOUTS[layout], gpca.fit(FLAT, 3)
+    found = gpca.interpret.correlations(model, array, feature_axis=axes)
+    assert_allclose(found, gpca.interpret.correlations(model, FLAT))
 
 
 @pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])

@@ -97,19 +97,41 @@ def test_several_axes_are_flattened(model, x):
     assert_scores(scores, model, images, feature_axis=(1, 2))
 
 
-@pytest.mark.parametrize("way", ["fit", "saved model", "saved moments"])
+@pytest.mark.parametrize("way", ["fit", "tuple", "list", "saved model", "saved moments"])
 def test_the_default_axis_is_the_one_that_was_fitted(way):
     images = torch.tensor(normal(2048, 16, dtype=np.float32)).reshape(8, 16, 16, 16).movedim(-1, 1)
-    model = gpca.fit(images, 3, feature_axis=1)
+    data = list(images.split(4)) if way == "list" else images
+    model = gpca.fit(data, 3, feature_axis=(1,) if way == "tuple" else 1)
     if way == "saved model":
         model = gpca.Model.from_bytes(model.to_bytes())
     if way == "saved moments":
-        saved = gpca.Moments().update(images, feature_axis=1).to_bytes()
+        saved = gpca.Moments().update(images, feature_axis=1).update(images[0, 0]).to_bytes()
         model = gpca.fit(gpca.Moments.from_bytes(saved), 3)
     layer, tokens = gpca.torch.Projection(model), images[:, :5, 0]
     assert_scores(layer(images), model, images, feature_axis=1)
     assert layer.inverse(layer(images)).shape == images.shape
     assert_scores(layer(tokens), model, tokens, feature_axis=-1)
+
+
+@pytest.mark.parametrize("shape", [(600, 8), (20, 30, 8)])
+def test_a_last_axis_that_was_named_by_its_number_stays_the_last(shape):
+    model = gpca.fit(X.reshape(shape), 3, feature_axis=len(shape) - 1)
+    cube = torch.tensor(X[:512]).reshape(8, 8, 8, 8)
+    assert_scores(gpca.torch.Projection(model)(cube), model, cube, feature_axis=-1)
+
+
+def test_scores_that_suit_two_axes_go_back_along_the_one_that_they_came_from():
+    first = torch.tensor(X[:540]).reshape(60, 3, 3, 8).movedim(-1, 1)
+    layer = gpca.torch.Projection(gpca.fit(first, 3, feature_axis=1))
+    expected = layer.inverse(layer(first))
+    torch.testing.assert_close(layer.inverse(layer(first.movedim(1, -1))), expected.movedim(1, -1))
+    torch.testing.assert_close(layer.inverse(layer(first)), expected)
+
+
+def test_buffers_that_are_swapped_in_bring_their_precision(model, x):
+    layer = gpca.torch.Projection(gpca.fit(X, 3, whiten=model.whiten))
+    state = gpca.torch.Projection(model).state_dict()
+    assert_scores(torch.func.functional_call(layer, state, x), model, x)
 
 
 @pytest.mark.parametrize("missing", ["mean", "impute"])
