@@ -304,7 +304,7 @@ def _as_dtype(rng: Random, X: Array, dtype: str) -> Array:
         return (X * (6e4 / max(6e4, np.abs(X).max()))).astype(dtype)
     X = X - min(0, X.min()) if dtype == "uint8" else X
     top = min(np.iinfo(dtype).max, 2**40) ** rng.uniform(0.6, 1)
-    return np.trunc(X * (top / np.abs(X).max())).astype(dtype)
+    return np.trunc(X * (top / (np.abs(X).max() or 1))).astype(dtype)
 
 
 def _with_relations(rng: Random) -> Table:

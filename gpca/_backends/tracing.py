@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -32,4 +33,5 @@ class _Untraced:
         functools.update_wrapper(self, method)  # type: ignore[arg-type]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return disabled(self._method).__get__(instance, owner)
+        function = disabled(self._method)  # torch 2.9 warns as it traces a function's `__get__`.
+        return function if instance is None else types.MethodType(function, instance)

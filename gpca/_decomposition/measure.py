@@ -13,6 +13,10 @@ Whatever those are, the chance that they leave a mismatch under m is at most 2 m
 data depends on `seed`. The components that are not returned are probed too, since a true one may
 have been pushed among them.
 
+A long float32 sum of equal terms rounds the same way at every step, and that could cancel an error.
+So where a component has a probe to itself, that is split into two random parts, whose scores are
+added in float64.
+
 Between probes, a coupling c moves each value by at most c, and by about c² / gap where that is
 less. See Parlett, "The Symmetric Eigenvalue Problem" (1998), sections 11.5 and 11.7.
 """
@@ -42,6 +46,7 @@ _FULL_ROUNDING = 1 / 8  # A component whose scores round by this share of `tol` 
 _RANGE = 8
 # A later component need only be shown to stay behind, and this leaves ample room.
 _SHARE_OF_GAP = 0.01
+_SHORT_SUM = 128  # So many equal float32 terms move a variance by 4e-6, too little to hide a miss.
 _UNUSUAL = 0.15  # Of `tol`. A few leading components of ordinary data err by a fifth of this.
 
 
@@ -60,11 +65,13 @@ class Scored(Protocol):
         """The error of such a measurement along these components, which have these values."""
 
 
-def measure(operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = 0) -> Spectrum:
+def measure(
+    operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = 0, *, single: bool = False
+) -> Spectrum:
     """The spectrum, with the measured error of each value from `start` on as its `rounding`.
 
     Up to `alone` components get a probe each. It takes one pass, and a second if shared probes
-    fail.
+    fail. `single` says that the operator's scores are float32.
     """
     problem, tol = operator.problem, operator.problem.request.tol
     alone = alone or (_THIN_ON_GPU if problem.engine.traits.is_queued else _THIN)
@@ -78,7 +85,8 @@ def measure(operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = 0
     most = 1 if count <= alone else min(_MOST_SHARING, math.ceil(count / (alone - 1)))
     shares[:count] = np.maximum(shares[:count], 1 / most)
     probe_of = _probe_of(shares, units, count)
-    errors = _probed(operator, values, vectors, units, probe_of)
+    splits = single and vectors.shape[1] > _SHORT_SUM
+    errors = _probed(operator, values, vectors, units, probe_of, splits)
 
     # Sound components may fail only because they share. And where errors are unusually large, a few
     # probes can't rule out that they cancel. Either way, those components are measured one by one.
@@ -89,7 +97,7 @@ def measure(operator: Scored, spectrum: Spectrum, start: int = 0, alone: int = 0
     )
     closer = _probe_of(np.where(is_unresolved, 1, shares), units, count)
     if closer[-1] > probe_of[-1] and np.all(errors * shares <= allowed):
-        errors = _probed(operator, values, vectors, units, closer)
+        errors = _probed(operator, values, vectors, units, closer, splits)
     every = spectrum.rounding.copy()
     every[some] = errors + rounding
     return spectrum._replace(rounding=every)
@@ -145,16 +153,27 @@ def _probed(
     vectors: Array,
     units: HostArray,
     probe_of: NDArray[np.intp],
+    splits: bool,
 ) -> HostArray:
     """Each value's error, by one pass. It is infinite unless the components are orthonormal."""
     engine, xp, sizes = operator.problem.engine, operator.problem.engine.xp, np.bincount(probe_of)
-    drawn = np.random.default_rng(operator.problem.request.seed).uniform(-1, 1, len(values))
+    rng = np.random.default_rng(operator.problem.request.seed)
+    drawn = rng.uniform(-1, 1, len(values))
     squares = np.where(sizes[probe_of] > 1, 1 + abs(drawn), 1) / units
     weights = np.zeros((len(sizes), len(values)))
     weights[probe_of, np.arange(len(values))] = np.copysign(np.sqrt(squares), drawn)
-    probes = engine.from_host(weights) @ vectors
-    both = xp.concat([operator.covariance_of_scores(probes), probes @ vectors.T], axis=1)
-    found, overlaps = np.split(engine.to_host(both), [len(sizes)], axis=1)
+    lone = np.flatnonzero((sizes == 1) & splits)
+    whose = np.append(np.arange(len(sizes)), lone)  # The probe that each part belongs to.
+    parts = engine.from_host(weights[whose]) @ vectors
+    if lone.size:
+        shares = np.ones(parts.shape)
+        shares[lone] = rng.random(parts.shape[1])
+        shares[len(sizes) :] -= shares[lone]
+        parts *= engine.from_host(shares)
+    both = xp.concat([operator.covariance_of_scores(parts), parts @ vectors.T], axis=1)
+    joining = np.eye(len(sizes))[:, whose]
+    found, overlaps = np.split(joining @ engine.to_host(both), [len(whose)], axis=1)
+    found = found @ joining.T
 
     firsts = np.cumsum(sizes) - sizes
     high, low = np.maximum.reduceat(values, firsts), np.minimum.reduceat(values, firsts)

@@ -16,6 +16,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 
 from gpca._backends import HostArray, engine_of
+from gpca._backends.tracing import untraced
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
@@ -96,6 +97,7 @@ class Saved:
     save: Callable[..., None]
     from_bytes: Callable[..., Any]
 
+    @untraced
     def to_bytes(self) -> bytes:
         """What `save` writes, as bytes."""
         buffer = io.BytesIO()

@@ -76,6 +76,20 @@ def test_the_rows_that_vanish_beside_a_huge_one_are_missed(solver):
         assert true_error(model, X) <= model.info.error <= 1e-5
 
 
+@pytest.mark.parametrize(("solver", "n", "d"), [("covariance", 3000, 1200), ("gram", 1800, 400)])
+def test_equal_terms_do_not_round_the_measurement(solver, n, d):
+    """Were it off, the estimate would be too high on some of these, and too low on others."""
+    rng, offs = np.random.default_rng(0), []
+    for _ in range(10):
+        X = np.zeros((n, d + rng.integers(100)), np.float32)
+        X[: rng.choice([3, n // 3])] = 10 ** rng.uniform(3, 7)
+        X = X if solver == "covariance" else X.T.copy()
+        model = gpca.fit(X, 1, solver=solver, center=False, tol=1e-4)
+        exact = np.sum(X.astype(float) ** 2) / (len(X) - 1)  # The rank is 1.
+        offs.append(model.info.error - 1.5 * abs(model.explained_variance[0] / exact - 1))
+    assert np.mean(np.abs(offs)) < 1.5e-6
+
+
 @pytest.mark.parametrize("solver", ["covariance", "gram"])
 def test_copies_of_a_column_add_up_their_errors(solver):
     for seed in range(8):

@@ -60,7 +60,7 @@ def test_an_update_does_its_product_in_int8(emulator, dtype, n_batches, most):
 
 
 def test_a_square_update_adds_its_products_in_place(emulator):
-    X = cupy.asarray(singles(1024, 1024).astype("bfloat16"))
+    X = cupy.asarray(singles(1024, 1024).astype(np.float16))
     moments = gpca.Moments().update(X)
     _ = moments.mean
     _, counts = emulator.count(lambda: moments.update(X).mean)

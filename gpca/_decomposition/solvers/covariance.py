@@ -73,7 +73,7 @@ def _measured(rows: Rows, stored: "_Stored") -> Verdict:
     )
     if not (at_best.settled or _has_thin_tail(problem, at_best)):
         raise TooCoarse
-    return judge(problem, measure(operator, spectrum))
+    return judge(problem, measure(operator, spectrum, single=not rows.is_sparse))
 
 
 def _by_cholesky(stored: "_Stored", verdict: Verdict, *, may_be_singular: bool = False) -> Verdict:

@@ -29,7 +29,7 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
     for spectrum in gram.spectra():
         if single:
             gram.also_turn(spectrum.vectors[: count_for(problem, spectrum.values), :])
-            spectrum = measure(gram, spectrum)
+            spectrum = measure(gram, spectrum, single=True)
         if (verdict := judge(problem, spectrum, is_gram=True)).settled:
             break
         if single:

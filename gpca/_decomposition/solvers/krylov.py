@@ -40,7 +40,8 @@ def decompose(rows: Rows, problem: Problem, attempt: Attempt) -> Verdict:
         if proposed.rank < min(proposed.n_components, problem.largest_rank):
             raise TooCoarse  # float32 can't tell that a component is null.
         spectrum = proposed.spectrum.first(proposed.n_components)  # Its bounds cover the others.
-        verdict = judge(problem, measure(MeasuringOperator(rows, problem), spectrum))
+        operator = MeasuringOperator(rows, problem)
+        verdict = judge(problem, measure(operator, spectrum, single=not rows.is_sparse))
     if not verdict.settled:
         raise TooCoarse
     return verdict
