@@ -67,7 +67,7 @@ def summarise(
         rows *= roots
         if X.ndim == 2:
             n_samples, total = n_samples.item(), total.item()
-    scatter = rows.mT @ rows if full else stacks.squares(xp, rows)
+    scatter = stacks.gram(xp, rows) if full else stacks.squares(xp, rows)
     if X.ndim > 2:
         origin, offset, scatter = (
             stacks.members_innermost(xp, x) for x in (origin, offset, scatter)

@@ -61,17 +61,22 @@ class Residual:
         )
         self._n_components = n_components
         rounding = None if self.needs_double else mean.astype(np.float32) - mean
-        self._uploads = Uploads(mean, rounding, model.scale, model.components[:n_components])
+        scale = None if (model.scale == 1).all() else model.scale
+        self._uploads = Uploads(mean, rounding, scale, model.components[:n_components])
 
     def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
         mean, rounding, scale, components = self._uploads.on(engine, single)
+        transposed = components.T
 
         def of_block(block: Array) -> Array:
-            centred = engine.subtract(block, mean)
-            scaled = (centred + rounding if single else centred) / scale
+            scaled = engine.subtract(block, mean)
+            if single:
+                scaled += rounding
+            if scale is not None:
+                scaled /= scale
             if self._n_components == self.widths[0]:  # Nothing is left, but NaN must still show.
                 return scaled * 0
-            return scaled - (scaled @ components.T) @ components if self._n_components else scaled
+            return scaled - (scaled @ transposed) @ components if self._n_components else scaled
 
         return of_block
 

@@ -32,14 +32,16 @@ AnyMoments = TypeVar("AnyMoments", Moments, many.Moments)
 # What float32 input needs, from the least care to the most. The state holds one, as `precision`.
 _ONE_PRODUCT, _SHIFTED, _DOUBLE = 0, 1, 2
 
+_SMALL = 2**17  # Multiply-adds. So many take a few microseconds, even in float64.
+
 _FAILURE = b"!"  # Starts a message that holds an error. A summary is a zip file, and starts "PK".
 
 
 class Projection(torch.nn.Module):  # type: ignore[misc]
     """`model.transform` as a layer whose state is buffers, so that no optimiser changes it.
 
-    The buffers start in float64. The product is in float32 where `transform`'s would be, and so is
-    as accurate whatever the matmul precision. After `.float()` it is never in float64. Autocast
+    The buffers start in float64. A large product is in float32 where `transform`'s would be, and so
+    is as accurate whatever the matmul precision. After `.float()` it is never in float64. Autocast
     never applies. Scores have the dtype that `transform` gives, except that a layer cast to 16
     bits keeps 16-bit input at 16 bits. NaN spoils its row.
 
@@ -118,6 +120,8 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
         axis = self._axis_of(x, weight.shape[-1])
         if self._fitted_axis is not None and (ndim := x.ndim * (axis == -1)) != self._ndim_on_last:
             self._ndim_on_last = ndim
+        if axis == -1 and self._is_small(x, weight):  # Autocast leaves float64 alone.
+            return torch.nn.functional.linear(x.double() - shift, weight, bias).float()
         rows = self._rows_of(x, axis, weight.shape[-1], "features")
         dtype = rows.dtype
         with without_autocast(x.device.type):
@@ -165,6 +169,14 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
             f"per_axis={self.per_axis}" if self.per_axis else f"feature_axis={self.feature_axis}"
         )
         return f"n_features={d}, n_components={k}, {layout}"
+
+    def _is_small(self, x: torch.Tensor, weight: torch.Tensor) -> bool:
+        """Whether it is plain float32 input, whose product is quicker than casting the buffers."""
+        is_plain = x.is_cpu and x.dtype == torch.float32 and weight.dtype == torch.float64
+        if not is_plain or self._buffers["rotation"] is not None or self.per_axis:
+            return False
+        k, d = weight.shape
+        return not torch.compiler.is_compiling() and x.shape[-1] == d and x.numel() * k <= _SMALL
 
     def _care(self) -> int:
         """The `precision`, unless reading it would wait for a GPU, break a graph or fail vmap."""

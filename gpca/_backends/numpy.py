@@ -136,6 +136,11 @@ class NumpyEngine(Engine):
         return result
 
     def gram(self, block: Array) -> Array:
+        if block.ndim > 2:
+            n_rows, width = block.shape[-2:]
+            is_small = n_rows <= min(_STRIP_ROWS, _UNPACKED // (_STRIP * width))
+            suits = is_small and block.flags.c_contiguous and width >= _STRIP and _skips_packing()
+            return _gram_in_strips(block) if suits else block.mT @ block
         is_narrow = block.dtype == np.float64 and 2 < block.shape[1] <= _WIDEST_IN_STRIPS
         if (
             is_narrow
@@ -143,7 +148,9 @@ class NumpyEngine(Engine):
             and block.flags.c_contiguous
             and _skips_packing()
         ):
-            return _gram_in_strips(block)
+            slab = min(_STRIP_ROWS, _UNPACKED // (_STRIP * block.shape[1]))
+            slabs, rest = np.split(block, [len(block) // slab * slab])
+            return rest.T @ rest + _gram_in_strips(slabs.reshape(-1, slab, block.shape[1])).sum(0)
         # NumPy sees the symmetry and calls syrk.
         return _in_slabs(lambda slab: slab.T @ slab, block)
 
@@ -243,17 +250,15 @@ def _widened(halves: Array) -> Array:
     return np.multiply(wide.view(np.float32), _HALF_BIAS, out=wide.view(np.float32))
 
 
-def _gram_in_strips(block: Array) -> Array:
-    """`block.T @ block`, as products that are too small for BLAS to pack. It saves a third."""
-    (n_rows, width), strip = block.shape, min(_STRIP, -(-block.shape[1] // 2))
-    whole = n_rows // (slab := min(_STRIP_ROWS, _UNPACKED // (strip * width))) * slab
-    slabs, upper = block[:whole].reshape(-1, slab, width), block[whole:].T @ block[whole:]
+def _gram_in_strips(stack: Array) -> Array:
+    """`stack.mT @ stack`, as products that are too small for BLAS to pack. It saves a third."""
+    width = stack.shape[-1]
+    strip, upper = min(_STRIP, -(-width // 2)), np.empty((*stack.shape[:-2], width, width))
     for start in range(0, width, strip):
         # The last strip takes a column too many, or NumPy would see the symmetry and call syrk.
-        first = start - (start + strip >= width)
-        products = slabs[..., start : start + strip].mT @ slabs[..., first:]
-        upper[start : start + strip, first:] += products.sum(axis=0)
-    return np.where(np.tri(width, dtype=bool), upper.T, upper)
+        first, some = start - (start + strip >= width), slice(start, start + strip)
+        np.matmul(stack[..., some].mT, stack[..., first:], out=upper[..., some, first:])
+    return np.where(np.tri(width, dtype=bool), upper.mT, upper)
 
 
 def _with_true_squares(totals: Array, block: Array) -> Array:

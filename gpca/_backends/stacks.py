@@ -117,6 +117,11 @@ def varies(xp: Any, rows: Array, squares: Array) -> Array:
     return xp.any(rows != 0, axis=-2)
 
 
+def gram(xp: Any, rows: Array) -> Array:
+    """`rows.mT @ rows`, in float64."""
+    return HOST.gram(rows) if xp is _QUICK_NUMPY and rows.ndim > 2 else rows.mT @ rows
+
+
 def squares(xp: Any, rows: Array) -> Array:
     """Each column's sum of squares. Only NumPy's `vecdot` is quick along that axis."""
     return xp.vecdot(rows, rows, axis=-2) if xp is _QUICK_NUMPY else xp.sum(rows * rows, axis=-2)

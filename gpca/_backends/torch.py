@@ -11,6 +11,11 @@ import torch
 from gpca._backends.base import Array, Engine
 from gpca._backends.torch_cuda import OnCuda
 
+# To look these up takes a tenth of the time of a small transform. The first is from torch 2.9 on.
+_HAS_SETTING = hasattr(torch.backends, "fp32_precision")
+_CUDA_MATMUL = torch.backends.cuda.matmul
+_CPU_MATMUL: Any = getattr(torch.backends.mkldnn, "matmul", None)
+
 
 # torch's own errors are mere RuntimeErrors. These are caught as either, on any backend.
 class OutOfMemoryError(torch.OutOfMemoryError, MemoryError):  # type: ignore[misc]
@@ -24,7 +29,7 @@ class LinAlgError(torch.linalg.LinAlgError, np.linalg.LinAlgError):  # type: ign
 class TorchEngine(Engine):
     def __init__(self, place: Any) -> None:
         super().__init__("torch", str(place), array_api_compat.torch, place)
-        self.on_gpu = place.type != "cpu"
+        self._kind, self.on_gpu = place.type, place.type != "cpu"
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -47,7 +52,7 @@ class TorchEngine(Engine):
         return bool(self.place.type != "mps")
 
     def has_true_single(self) -> bool:
-        return has_true_single(self.place.type)
+        return has_true_single(self._kind)
 
     def from_host(self, array: Any) -> Array:
         # torch takes only NumPy's own dtypes, writable, in native order and with no reversed axis.
@@ -108,10 +113,10 @@ def has_true_single(kind: str) -> bool:
     """Whether float32 products keep all 24 bits on this kind of device, or there are no better."""
     # The setting is shared by every thread, so it is read and never changed. It reflects the older
     # switches and the general one too.
-    if not hasattr(torch.backends, "fp32_precision"):  # Before torch 2.9.
+    if not _HAS_SETTING:
         return bool(torch.get_float32_matmul_precision() == "highest")
-    library = torch.backends.cuda if kind == "cuda" else torch.backends.mkldnn
-    return kind == "mps" or library.matmul.fp32_precision in ("ieee", "none")
+    matmul = _CUDA_MATMUL if kind == "cuda" else _CPU_MATMUL
+    return kind == "mps" or matmul.fp32_precision in ("ieee", "none")
 
 
 # This is all that `torch.compiler.assume_constant_result` does, after a second of imports.

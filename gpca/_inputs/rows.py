@@ -5,12 +5,12 @@ import contextlib
 import copy
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._backends import Array, Engine, sparse
+from gpca._backends import FOR_TENSORS, Array, Engine, as_numpy, sparse
 from gpca._inputs.array import ArrayTable
 from gpca._inputs.progress import Progress
 from gpca._inputs.sparse import SparseTable
@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 _SAMPLE_PLACES = 0, 0.2361, 0.5147, 0.7441
 _SAMPLE_RUNS = len(_SAMPLE_PLACES)
 _SAMPLE_NUMBERS = 2**17  # A sample this large takes a fraction of a millisecond.
+ONE_BLOCK = 2**20  # Numbers. A second thread would cost a pass over so few more than it saved.
 _SAMPLE_ROWS = 16, 256  # At least, to find the mean within a deviation, and at most.
 
 
@@ -48,6 +49,9 @@ class Rows:
         self.engine = engine
         self.passes = 0
         self._source = table  # What is read: the table, or its copy on the device.
+        is_on_host = engine is FOR_TENSORS and type(table) is ArrayTable
+        if is_on_host and (view := as_numpy(table.array)) is not table.array:
+            self._source = ArrayTable(view, cast(ArrayTable, table).axes)  # It is quicker to slice.
         self._progress = progress or Progress()
         self._detach = detach
         self.keep: NDArray[np.bool_] | None = None  # None if every row takes part.
@@ -92,6 +96,8 @@ class Rows:
     def step(self, least: int = 1, *, dense: bool = False) -> int:
         """How many rows suit the engine at a time."""
         filled = self.table.width * (self.table.density if self.is_sparse and not dense else 1)
+        if not self.is_sparse and self.table.n_rows * filled <= ONE_BLOCK:
+            least = max(least, self.table.n_rows)
         return self.engine.block_rows(math.ceil(filled), least, self._source.home)
 
     def column_step(self, least: int) -> int:

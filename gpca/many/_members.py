@@ -22,6 +22,7 @@ from gpca._inputs import (
     is_frame,
     spans,
 )
+from gpca._inputs.rows import ONE_BLOCK
 from gpca._inputs.weights import LARGEST_WEIGHT, check_frequencies
 from gpca._moments import Moments
 from gpca._result import Shape, name_member
@@ -135,12 +136,22 @@ class Members:
         return spans(self.n_rows, max(1, max(most, 2 * least) // self.width))
 
     def spread(
-        self, engine: Engine, task: Callable[[slice, list[slice]], None], least: int = 0
+        self,
+        engine: Engine,
+        task: Callable[[slice, list[slice]], None],
+        least: int = 0,
+        *,
+        is_light: bool = False,
     ) -> None:
-        """Run `task` on each piece, with its spans of rows. A member needs `least` numbers."""
+        """Run `task` on each piece, with its spans of rows. A member needs `least` numbers.
+
+        A light task, which has no `eigh`, takes a small stack in one piece.
+        """
         parts = self.row_spans(engine, least)
         size = max(parts[0].stop * self.width if parts else 0, least)
         most = _MOST_MEMBERS if len(parts) < 2 else 1
+        if is_light and not engine.on_gpu and self.count * size <= ONE_BLOCK:
+            size = 1
         in_pieces(engine, self.count, size, lambda piece: task(piece, parts), self.home, most)
 
     def read(self, engine: Engine, members: slice, rows: slice | None = None) -> Array:

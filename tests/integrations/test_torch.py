@@ -93,7 +93,7 @@ def test_16_bit_floats_are_widened_a_block_at_a_time(dtype):
     x = torch.tensor(normal(4 * MANY_ROWS, 32)).to(dtype)
     with Watch():
         model = gpca.fit(x)
-    assert max(sizes) <= x.numel() // 4
+    assert max(sizes, default=0) <= x.numel() // 4
     assert_exact(model, host(x))
 
 

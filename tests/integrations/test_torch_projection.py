@@ -21,9 +21,9 @@ def model(request):
     return gpca.fit(X + 10_000, 3, scale="standard", whiten=request.param)
 
 
-@pytest.fixture
-def x():
-    return torch.tensor(X + 10_000, dtype=torch.float32)
+@pytest.fixture(params=[1, 10], ids=["small", "large"])
+def x(request):
+    return torch.tensor(X + 10_000, dtype=torch.float32).repeat(request.param, 1)
 
 
 def test_the_state_is_buffers_of_its_own(model):
@@ -86,13 +86,13 @@ def test_autocast_and_a_low_matmul_precision_change_nothing(model, x):
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_the_other_axes_are_kept(model, x, axis):
-    images = x.reshape(10, 6, 10, 8).movedim(-1, axis)
+    images = x.reshape(-1, 6, 10, 8).movedim(-1, axis)
     scores = gpca.torch.Projection(model, feature_axis=axis)(images)
     assert_scores(scores, model, images, feature_axis=axis)
 
 
 def test_several_axes_are_flattened(model, x):
-    images = x.reshape(10, 60, 2, 4).movedim(1, -1)
+    images = x.reshape(-1, 60, 2, 4).movedim(1, -1)
     scores = gpca.torch.Projection(model, feature_axis=(1, 2))(images)
     assert_scores(scores, model, images, feature_axis=(1, 2))
 
@@ -149,7 +149,7 @@ def test_a_model_that_fills_gaps_is_refused(missing):
     ],
 )
 def test_the_product_is_in_float32_where_that_is_accurate(data, dtype, monkeypatch):
-    model, x, seen = gpca.fit(data), torch.tensor(data, dtype=torch.float32), []
+    model, x, seen = gpca.fit(data), torch.tensor(data, dtype=torch.float32).repeat(4, 1), []
     linear = torch.nn.functional.linear
     monkeypatch.setattr(
         torch.nn.functional, "linear", lambda x, *rest: seen.append(x.dtype) or linear(x, *rest)

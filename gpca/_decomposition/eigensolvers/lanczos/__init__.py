@@ -139,8 +139,8 @@ class Search:
         If it splits, there are fewer. The rest are for a search in which these are locked.
         """
         # The number of vectors after which the next check is made. Few searches need under half.
-        half = usual_vectors(count, self._basis.block) / 2 / self._basis.block
-        due = self._basis.block * self._steps_to_next_check(half, goal)
+        half, block = usual_vectors(count, self._basis.block) // 2, self._basis.block
+        due = block * self._steps_to_next_check(half / block, max(half, self._basis.done), goal)
         stuck_at = math.inf  # The largest truncation when the wanted pairs were last found final.
         while True:
             basis = self._basis
@@ -180,7 +180,7 @@ class Search:
             steps = _steps_left(ritz, count, basis.block, targets)
             if self._should_give_up(count, steps, goal):
                 return self._spectrum(ritz, bounds), False
-            due = self._spent + basis.block * self._steps_to_next_check(steps, goal)
+            due = self._spent + basis.block * self._steps_to_next_check(steps, basis.done, goal)
             if basis.is_full:
                 basis.restart(ritz, keep=count + count // 2 + 2 * basis.block)
 
@@ -232,10 +232,10 @@ class Search:
             spent >= _TRIAL * goal.fallback_seconds and max(left, spent / 2) > goal.fallback_seconds
         )
 
-    def _steps_to_next_check(self, steps_left: float, goal: Goal) -> int:
-        """Most of the forecast, but so that neither checks nor needless steps take much time."""
+    def _steps_to_next_check(self, steps_left: float, size: int, goal: Goal) -> int:
+        """The forecast, but so that neither checks of this size nor needless steps take long."""
         step_seconds = self._basis.block * goal.vector_seconds + CPU.step
-        steps_per_check = (CPU.eigh(self._basis.done) + _CHECK_SECONDS) / step_seconds
+        steps_per_check = (CPU.eigh(size) + _CHECK_SECONDS) / step_seconds
         return math.ceil(min(max(steps_left, steps_per_check / 2), 4 * steps_per_check))
 
     def _spectrum(self, ritz: Ritz, bounds: Bounds) -> Spectrum:
