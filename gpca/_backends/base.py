@@ -203,9 +203,10 @@ class Engine:
         total += term
         return total
 
-    def add_multiple(self, total: Array, term: Array, factor: float) -> None:
-        """`total += factor * term`, in the dtype of the total."""
-        total += self.xp.astype(term, total.dtype) * factor
+    def add_multiples(self, total: Array, terms: Sequence[tuple[Array, Any]]) -> None:
+        """`total += term * factor` for each pair in turn, in float64. Both may broadcast."""
+        for term, factor in terms:
+            total += self.xp.astype(term, total.dtype, copy=False) * factor
 
     def shift_and_sum(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import array_api_compat.cupy
@@ -21,7 +21,6 @@ from gpca._backends.traits import Traits, of_card
 _STAGED_BYTES = 2**24  # A larger upload goes straight from pageable memory.
 _CAPABILITY = 75, 76  # cudaDevAttrComputeCapabilityMajor and Minor.
 _SINGLE_TO_DOUBLE_RATIO = 87  # cudaDevAttrSingleToDoublePrecisionPerfRatio.
-_ADD_MULTIPLE = cupy.ElementwiseKernel("T x, float64 a", "float64 y", "y += a * x", "add_multiple")
 
 # The event and the pinned buffer of each `peek` under way. Were a buffer dropped before its copy
 # had arrived, the pool would hand it out again, and the copy would overwrite its new contents.
@@ -166,8 +165,8 @@ class CupyEngine(Engine):
     def subtract(self, block: Array, row: Array) -> Array:
         return kernels.shifted(block, row.dtype, row)
 
-    def add_multiple(self, total: Array, term: Array, factor: float) -> None:
-        _ADD_MULTIPLE(term, factor, total)
+    def add_multiples(self, total: Array, terms: Sequence[tuple[Array, Any]]) -> None:
+        kernels.add_multiples(len(terms))(*(part for pair in terms for part in pair), total)
 
     def shift_and_sum(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None

@@ -109,6 +109,14 @@ def multiply_bytes(left: Array, right: Array) -> Array:
     return result
 
 
+@functools.cache
+def add_multiples(count: int) -> Any:
+    """A kernel that takes so many terms, each with its factor, and reads their total only once."""
+    inputs = ", ".join(f"T x{i}, float64 a{i}" for i in range(count))
+    added = "".join(f" + a{i} * x{i}" for i in range(count))
+    return cupy.ElementwiseKernel(inputs, "float64 y", f"y = y{added}", "add_multiples")
+
+
 def _cublas() -> Any:
     # Only this form finds a cuBLAS that pip installed. Imported any sooner, a missing cuBLAS would
     # be blamed for what a missing driver causes.

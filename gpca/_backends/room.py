@@ -5,8 +5,8 @@ from collections.abc import Callable
 from gpca._backends.memory import free_host_memory
 from gpca._warnings import Refused
 
-# Below 64 MiB, skip the check of free memory: it would add a tenth to the fit.
-NEGLIGIBLE_BYTES = 2**26
+# Below 16 MiB, skip the check of free memory: it would take longer than the fit.
+NEGLIGIBLE_BYTES = 2**24
 
 
 def square_bytes(size: int) -> int:

@@ -17,7 +17,7 @@ import numpy as np
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
 
-# Slicing moves some 120 bytes for each number and 300 for each entry of the product, in about 110
+# Slicing moves some 120 bytes for each number and 200 for each entry of the product, in about 110
 # launches. By the cards' data sheets, that takes as long as float64 would for a block that is
 # narrower, shorter or smaller.
 LEAST_WIDTH, _LEAST_ROWS, _LEAST_WORK = 256, 512, 2**27
@@ -144,12 +144,16 @@ class Slices:
         """
         engine, xp, (count, width, rows) = self._engine, self._engine.xp, stack.shape
         at_once, half = max(1, _MOST_ENTRIES // width**2), engine.zeros(width, width)
+        terms: list[tuple[Array, float]] = []
         for k in range(count):
             for first in range(max(k, count - 3 - k), count, at_once):
                 others = xp.reshape(stack[first : first + at_once], (-1, rows))
                 products = xp.reshape(engine.multiply_bytes(others, stack[k]), (-1, width, width))
                 for level, product in enumerate(products, first):
-                    engine.add_multiple(half, product, 256.0 ** (k + level) / (1 + (level == k)))
+                    terms.append((product, 256.0 ** (k + level) / (1 + (level == k))))
+                if len(terms) >= at_once or k == count - 1:
+                    engine.add_multiples(half, terms)
+                    terms.clear()
         return half
 
     def _left_out(self, stack: Array, rows: int) -> Array:

@@ -3,7 +3,7 @@
 import collections
 import functools
 import math
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -140,8 +140,12 @@ class OnCuda(Engine):
         squares = product.diagonal().maximum(moved.any(dim=0).double() * SMALLEST_NORMAL)
         return torch.stack([torch.cat(parts).sum(dim=0, dtype=torch.float64), squares]), product
 
-    def add_multiple(self, total: Array, term: Array, factor: float) -> None:
-        total.add_(term, alpha=factor)
+    def add_multiples(self, total: Array, terms: Sequence[tuple[Array, Any]]) -> None:
+        for term, factor in terms:
+            if isinstance(factor, float):
+                total.add_(term, alpha=factor)
+            else:
+                total.addcmul_(term, factor)
 
     def sums_and_squares(
         self, block: Array, shift: Array | None = None, factors: Array | None = None

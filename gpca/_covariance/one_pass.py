@@ -263,7 +263,7 @@ class _Pass:
         if (scatter := products.matrix) is None:
             scatter = products.squares - root * root
         else:
-            scatter -= root[:, None] * root[None, :]
+            engine.add_multiples(scatter, [(root[:, None], -root[None, :])])
         varies = xp.astype(products.squares > 0, xp.float64)
         return Summary(
             engine=engine,

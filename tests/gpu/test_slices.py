@@ -65,7 +65,7 @@ def test_a_square_update_adds_its_products_in_place(emulator):
     _ = moments.mean
     _, counts = emulator.count(lambda: moments.update(X).mean)
     assert counts.int8_ops > 0
-    assert (counts.kernel_bytes + counts.library_bytes) / X.size <= 600
+    assert (counts.kernel_bytes + counts.library_bytes) / X.size <= 460
 
 
 def test_single_precision_takes_fewer_slices_and_counts_what_they_drop(emulator):
