@@ -100,7 +100,7 @@ def _warm_up(contender: Contender, result: Result, bench: Bench) -> None:
         if spent > 1 or contender.is_process:
             break
     if spent < 5 * bench.moment:  # Watching the memory slowed it, so time it afresh.
-        loops = math.ceil(bench.moment / seconds(contender.run, bench))
+        loops = math.ceil(bench.moment / min(seconds(contender.run, bench) for _ in range(3)))
         # A loop has no pauses, so of two like runs the looped one would meet spinning threads.
         result.loops = loops if loops > 10 else 1
     if contender.is_process:

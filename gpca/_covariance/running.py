@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpca._backends import Array, Engine, HostArray
+from gpca._backends import FOR_TENSORS, HOST, Array, Engine, HostArray
 from gpca._covariance import factor as factors
 from gpca._covariance import forgetting
 from gpca._covariance.forgetting import WIDE
@@ -29,7 +29,7 @@ from gpca._covariance.one_pass import LARGEST_SQUARES, FirstPass, refuse_overflo
 from gpca._covariance.summary import Summary, two_sum
 from gpca._inputs import ArrayTable, Dropped, Rows, Table, drop_missing
 from gpca._inputs.preview import Preview
-from gpca._inputs.table import finest
+from gpca._inputs.table import epsilon_of, finest
 
 # Takes the summary of a batch, or of some members' part of it, to its sum with the rows so far.
 Merge: TypeAlias = Callable[[Summary, slice | None], Summary]
@@ -43,7 +43,7 @@ _LEAST_HELD_ROWS = 256  # unless that is fewer rows than this.
 _HELD_RANGE = 100
 # No sum of the squares of held rows can overflow if each value is below this.
 _LARGEST_HELD = (LARGEST_SQUARES / (4 * _HELD_ROWS)) ** 0.5
-_FLOATS = {"f": "float32", "d": "float64"}  # By their codes, since a name is slow to get.
+_FLOATS = {np.dtype(name): name for name in ("float32", "float64")}  # A name is slow to get.
 
 
 class _Held(NamedTuple):
@@ -152,27 +152,20 @@ class Running(NamedTuple):
         ), dropped
 
     def with_plain(self, batch: Any) -> "Running | None":
-        """The same for a small NumPy array that is like the last, or else None.
+        """The same for a small NumPy array of floats, of the right width, or else None.
 
         To open it as a table would take three times as long as its product does.
         """
-        last, engine = self.held[-1] if self.held else None, self.engine
-        if last is None or type(last.block) is not np.ndarray:
-            return None
-        n_rows, width = last.block.shape
-        is_alike = (batch.size, batch.shape[-1], batch.dtype) == (
-            n_rows * width,
-            width,
-            last.block.dtype,
-        )
-        if not (is_alike and last.weights is None and last.dtype == _FLOATS.get(batch.dtype.char)):
+        engine, dtype, width = self.engine, _FLOATS.get(batch.dtype), batch.shape[-1]
+        n_rows = batch.size // width
+        if not (dtype and engine in (HOST, FOR_TENSORS) and 0 < 2 * n_rows <= _most_held(width)):
             return None
         block = batch.copy().reshape(n_rows, width)
         if not float(np.vdot(block, block)) < _LARGEST_HELD:  # Nor is NaN.
             return None
         assert engine
         roomy = self._with_room(engine, n_rows, width)
-        held = (*roomy.held, _Held(block, None, last.dtype, last.epsilon, self.decay))
+        held = (*roomy.held, _Held(block, None, dtype, epsilon_of(dtype), self.decay))
         return roomy._counting(n_rows, float(n_rows), self.decay, held=held)
 
     def settled(self) -> "Running":

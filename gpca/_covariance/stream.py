@@ -59,6 +59,7 @@ class Stream:
             batch = as_numpy(batch)
         is_plain = type(batch) is np.ndarray and sample_weight is None
         is_plain = is_plain and is_last_axis(feature_axis, batch.ndim)
+        is_plain = is_plain and batch.shape[-1] == self.width
         if is_plain and (running := self.running.with_plain(batch)):
             return self.with_running(running)
         table = as_batch(batch, feature_axis, self.names)

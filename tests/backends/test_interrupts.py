@@ -31,7 +31,7 @@ CALLS = {
     "many, transform": lambda X, model, moments: gpca.many.fit(X, 2).transform(X),
     "many, save": lambda X, model, moments: gpca.many.fit(X, 2).to_bytes(),
     "many, sums": lambda X, model, moments: (gpca.many.Moments().update(X) * 0.5).to_bytes(),
-    "update": lambda X, model, moments: moments.update(X),
+    "update": lambda X, model, moments: moments.update(X, np.full(len(X), 2)),
     "mean": lambda X, model, moments: moments.mean,
     "sum": lambda X, model, moments: (moments * 0.5 + moments).covariance(),
     "save": lambda X, model, moments: gpca.Moments.from_bytes(moments.to_bytes()),
@@ -62,7 +62,7 @@ def interrupt_at(moment, patch):
 def test_an_interrupt_leaves_the_error_state_as_it_was(call, backend, monkeypatch):
     def is_interrupted(moment):
         rows = backend.array(X)
-        model, moments = gpca.fit(X, whiten=True), gpca.Moments().update(rows[1:])
+        model, moments = gpca.fit(X, whiten=True), gpca.Moments().update(rows)
         np.seterr(over="raise")
         before = np.geterr()
         with monkeypatch.context() as patch:
