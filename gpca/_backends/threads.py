@@ -41,7 +41,8 @@ class _Hold:
             if self.pool:
                 self.pool.shutdown()
             if self.before:
-                self.before.restore_original_limits()
+                # Until its context is left, threadpoolctl ignores the limits of other threads.
+                self.before.__exit__(None, None, None)
             del _held["BLAS"]
 
 
@@ -101,7 +102,7 @@ def taken_from_blas() -> Iterator[int]:
     hold = _Hold()
     try:
         if _blas() is not None and _held.setdefault("BLAS", hold) is hold:
-            allowed, hold.before = _allowed(), _blas().limit(limits=None)
+            allowed, hold.before = _allowed(), _blas().limit(limits=None).__enter__()
             _blas().limit(limits=1)
             hold.pool = ThreadPoolExecutor(allowed, "gpca")  # It starts threads only for work.
             # threadpoolctl ignores our limit while another thread holds a process-wide one.
@@ -110,6 +111,11 @@ def taken_from_blas() -> Iterator[int]:
         yield hold.allowed
     finally:
         hold.release()
+
+
+def can_replace_blas(count: int) -> bool:
+    """Whether this many tasks at once, each on one thread, do better than BLAS's own threads."""
+    return count > 1 and 2 * count > _allowed()
 
 
 def copy(target: Any, source: Any) -> None:
@@ -128,7 +134,7 @@ def spread(
 ) -> list[Result]:
     """Give each BLAS thread one run of items. The split is fixed, so results repeat exactly."""
     most = min(len(items), _SCRATCH_LIMIT // max(1, scratch))
-    if most < 2 or 2 * most <= _allowed():  # BLAS's own threads will do better.
+    if not can_replace_blas(most):
         return [task(items)]
     stop = threading.Event()
 

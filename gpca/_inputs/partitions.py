@@ -1,5 +1,6 @@
 """Dask collections: a task for each partition, on the worker that holds it."""
 
+import contextlib
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpca._backends import Device, device_name, sparse
+from gpca._backends import Device, device_name, sparse, threads
 from gpca._inputs.axes import FeatureAxis, check_feature_axes
 from gpca._inputs.frame import is_frame
 from gpca._inputs.kinds import as_table, check_width, is_dask
@@ -91,7 +92,10 @@ def reduce_rows(
     while len(parts) > 1:
         groups = (parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN))
         parts = [dask.delayed(merge, name="gpca-merge")(*group) for group in groups]
-    result: Part = parts[0].compute()
+    # Each of Dask's threads would otherwise start as many of BLAS's as there are cores.
+    is_spread = threads.can_replace_blas(len(pairs))
+    with threads.taken_from_blas() if is_spread else contextlib.nullcontext():
+        result: Part = parts[0].compute()
     return result
 
 

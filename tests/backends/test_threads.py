@@ -26,7 +26,9 @@ class PerThreadBlas(threading.local):
 
     def limit(self, limits):
         before, self.num_threads = self.num_threads, limits or self.num_threads
-        return types.SimpleNamespace(restore_original_limits=lambda: self.limit(before))
+        context = contextlib.ExitStack()
+        context.callback(self.limit, before)
+        return context
 
 
 def blas_threads():
@@ -43,6 +45,19 @@ def test_each_worker_holds_a_per_thread_blas_to_one_thread(monkeypatch):
 def test_the_real_blas_is_held_in_every_worker_and_then_released(two_blas_threads):
     assert threads.spread(lambda run: blas_threads(), range(12), 0) == [{1}] * 2
     assert blas_threads() == {2}
+
+
+def test_after_a_hold_in_one_thread_another_can_still_limit_blas(python):
+    python("""
+import threadpoolctl
+from concurrent.futures import ThreadPoolExecutor
+from gpca._backends import threads
+
+with ThreadPoolExecutor(1) as pool:
+    pool.submit(threads.spread, list, range(12), 0).result()
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        assert threads._allowed() == 1
+""")
 
 
 def test_under_another_threads_limit_our_threads_do_not_multiply_those_of_blas():

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import gpca
 from gpca._backends import why_no_gpu
@@ -363,3 +364,20 @@ def test_killing_a_worker_in_mid_fit_leaves_the_answer_the_same(client, tmp_path
     assert model.n_samples == 600
     np.testing.assert_array_equal(model.components, calm.components)
     np.testing.assert_array_equal(model.explained_variance, calm.explained_variance)
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(100, 1), (600, 2)])
+def test_the_threads_of_dask_take_the_place_of_those_of_blas(rows, expected):
+    blas, seen = threadpoolctl.ThreadpoolController().select(user_api="blas"), set()
+
+    def read(chunk):
+        seen.update(library.num_threads for library in blas.lib_controllers)
+        return chunk
+
+    array = da.from_array(X, chunks=(rows, -1)).map_blocks(read, meta=X[:0])
+    with blas.limit(limits=2), dask.config.set(scheduler="threads"):
+        if {library.num_threads for library in blas.lib_controllers} != {2}:
+            pytest.skip("this BLAS can't be set to two threads")
+        gpca.fit(array, 2)
+        assert {library.num_threads for library in blas.lib_controllers} == {2}
+    assert min(seen) == expected
