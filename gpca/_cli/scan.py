@@ -8,7 +8,6 @@ import contextlib
 import itertools
 import re
 from collections.abc import Collection, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ import pyarrow.csv
 
 from gpca._backends.threads import taken_from_blas
 from gpca._cli import cells, columns, files, layout, workbooks
+from gpca._cli.ahead import map_ahead
 from gpca._cli.messages import Fix, Refusal
 from gpca._cli.records import Dialect, Record, as_comment, records, uneven_line
 
@@ -25,7 +25,7 @@ from gpca._cli.records import Dialect, Record, as_comment, records, uneven_line
 # The most cells keep its text within the 2 GB of an Arrow array.
 _USUAL_CELLS, _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 2**19, 256, 2**16, 2**26
 # Arrow's CSV reader spends time and memory on each column of each block, so it is kept for tables
-# up to this wide. It also reads 32 blocks ahead, which a small block makes harmless.
+# up to this wide.
 _WIDEST_FOR_ARROW, _BLOCK_BYTES = 5000, 2**21
 _LONGEST_JSON_LINE = 2**24
 _LINES_AHEAD = 100  # So many are searched for more data, before the table is said to have ended.
@@ -139,8 +139,8 @@ def _csv_blocks(
         with contextlib.suppress(pa.ArrowInvalid, UnicodeError):
             start = 0
             for block in _read_with_arrow(path, dialect, names, typed):
-                if dialect.quotes is None and any(map(_has_line_break, block)):
-                    break  # A stray quote may have joined rows.
+                if any(map(_has_line_break, block)):
+                    break  # A stray quote may have joined rows, or the block may end in a cell.
                 if dialect.comment and cells.matching(block[0], f"^{mark}").any():
                     break  # A comment may have as many fields as a row.
                 if (end := min(start + len(block[0]), n_rows)) > n_read:
@@ -160,31 +160,44 @@ def _read_with_arrow(
     path: Path, dialect: Dialect, names: list[str], typed: set[str]
 ) -> Iterator[list[Any]]:
     kinds = {name: pa.float64() if name in typed else pa.string() for name in names}
-    options = (
-        pyarrow.csv.ReadOptions(
-            column_names=names,
-            skip_rows=dialect.skip,
-            encoding=dialect.encoding or "utf-8",
-            block_size=_BLOCK_BYTES,
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=dialect.separator,
-            quote_char=dialect.quotes is not False and '"',
-            newlines_in_values=True,
-        ),
-        pyarrow.csv.ConvertOptions(column_types=kinds, null_values=[]),
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=dialect.separator,
+        quote_char=dialect.quotes is not False and '"',
     )
+    converting = pyarrow.csv.ConvertOptions(column_types=kinds, null_values=[])
+
+    def parsed(numbered: tuple[int, bytes]) -> Any:
+        index, text = numbered
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=len(text) + 1,
+            skip_rows=0 if index else dialect.skip,
+            column_names=names,
+        )
+        return pyarrow.csv.read_csv(pa.py_buffer(text), reading, parsing, converting)
+
+    encoding = dialect.encoding or "utf-8"
     with (
-        pyarrow.csv.open_csv(dialect.open(path), *options) as reader,
-        ThreadPoolExecutor(1) as parser,  # It parses a batch while the last one is converted.
-        # BLAS's threads spin after each product, and would take the parser's core.
+        pa.transcoding_input_stream(dialect.open(path), encoding, "utf-8") as file,
+        contextlib.closing(map_ahead(parsed, enumerate(_whole_lines(file)))) as tables,
+        # BLAS's threads spin after each product, and would take the parsers' cores.
         taken_from_blas() if len(names) <= _NARROW else contextlib.nullcontext(),
     ):
-        filled = filter(len, reader)
-        parsing = parser.submit(next, filled, None)
-        while (batch := parsing.result()) is not None:
-            parsing = parser.submit(next, filled, None)
-            yield batch.columns
+        for table in tables:
+            yield from (batch.columns for batch in table.to_batches() if len(batch))
+
+
+def _whole_lines(file: Any) -> Iterator[bytes]:
+    """Blocks to parse at once, since Arrow's own reader of a stream parses on one core."""
+    rest = b""
+    while more := file.read(_BLOCK_BYTES):
+        if not (end := more.rfind(b"\n") + 1 or more.rfind(b"\r") + 1):
+            rest += more
+            continue
+        yield rest + memoryview(more)[:end]
+        rest = more[end:]
+    if rest:
+        yield rest
 
 
 def _has_line_break(column: Any) -> bool:

@@ -1,10 +1,8 @@
 """Write scores or loadings, a batch at a time, beside the columns that are carried."""
 
-import collections
 import filecmp
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gpca._cli import cells, outputs
+from gpca._cli.ahead import map_ahead
 from gpca._cli.columns import NOT_CHOSEN
 from gpca._cli.messages import Refusal
 from gpca._cli.source import Chunk, Dataset
@@ -22,7 +21,6 @@ from gpca._storage import replacing
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 _ROW_GROUP_BYTES = 2**25
-_WRITERS = 3  # Spelling numbers takes a few times as long as reading them.
 _NOT_IN_CSV = (
     pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary,
     pa.types.is_null, lambda kind: isinstance(kind, pa.BaseExtensionType),
@@ -140,19 +138,15 @@ def _write_csv(path: Path, batches: Iterable[Any], schema: Any, separator: str) 
     """Threads spell out a few batches at once, while the next ones are read."""
     header = _inert(cells.as_text(schema.names)).to_pylist()
 
-    def spelled(batch: Any, is_first: bool) -> Any:
+    def spelled(numbered: tuple[int, Any]) -> Any:
+        index, batch = numbered
         safe, text = pa.record_batch([*map(_inert, batch.columns)], header), pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(include_header=is_first, delimiter=separator)
+        options = pyarrow.csv.WriteOptions(include_header=not index, delimiter=separator)
         pyarrow.csv.write_csv(safe, text, options)
         return text.getvalue()
 
-    pending: collections.deque[Future[Any]] = collections.deque()
-    with path.open("wb") as file, ThreadPoolExecutor(_WRITERS) as pool:
-        for index, batch in enumerate(batches):
-            pending.append(pool.submit(spelled, batch, not index))
-            if len(pending) > _WRITERS:
-                file.write(pending.popleft().result())
-        file.writelines(text.result() for text in pending)
+    with path.open("wb") as file:
+        file.writelines(map_ahead(spelled, enumerate(batches)))
 
 
 def _inert(column: Any) -> Any:
