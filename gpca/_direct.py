@@ -63,7 +63,7 @@ def summarise(
         origin = xp.astype(stacks.row_at(xp, given, xp.argmax(weights, axis=-1)), xp.float64)
         rows, roots = stacks.subtract(xp, given, origin), stacks.root(xp, weights)[..., None]
         offset = (weights / xp.where(total > 0, total, 1.0))[..., None, :] @ rows
-        rows = rows - offset
+        rows = stacks.subtract(xp, rows, offset)
         rows *= roots
         if X.ndim == 2:
             n_samples, total = n_samples.item(), total.item()

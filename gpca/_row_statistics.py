@@ -21,6 +21,7 @@ from gpca._projection.row_map import Function, RowMap
 from gpca._projection.uploads import Uploads
 
 _CANCELLATION = 1e4  # Of total over residual variance, beyond which float32 loses a fifth digit.
+_UNSEEN = 2.0**-23  # Of a residual. A mean that float32 rounds by less needs no correction.
 _LEAST_DENSE_ROWS = 16  # Of a sparse block at a time: with fewer, the calls cost the most.
 
 # Kept while the model lives, so that a loop uploads its arrays once.
@@ -34,7 +35,7 @@ def check_model(model: object) -> None:
 
 def kept_map(model: Model, build: Callable[[Model], Function], names: Names | None) -> RowMap:
     """The map that runs `build(model)` over rows, and gives its results these column names."""
-    known = _ROW_MAPS.setdefault(model, {})
+    known = _ROW_MAPS.get(model) or _ROW_MAPS.setdefault(model, {})
     if build not in known:
         known[build] = row_map(model, build(model), names)
     return known[build]
@@ -61,22 +62,29 @@ class Residual:
         )
         self._n_components = n_components
         rounding = None if self.needs_double else mean.astype(np.float32) - mean
+        if rounding is not None and np.sum((rounding / model.scale) ** 2) < _UNSEEN**2 * left:
+            rounding = None
         scale = None if (model.scale == 1).all() else model.scale
         self._uploads = Uploads(mean, rounding, scale, model.components[:n_components])
 
     def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
         mean, rounding, scale, components = self._uploads.on(engine, single)
-        transposed = components.T
+        with engine.scope():
+            negated = -components.T
 
         def of_block(block: Array) -> Array:
             scaled = engine.subtract(block, mean)
-            if single:
+            if single and rounding is not None:
                 scaled += rounding
             if scale is not None:
                 scaled /= scale
             if self._n_components == self.widths[0]:  # Nothing is left, but NaN must still show.
                 return scaled * 0
-            return scaled - (scaled @ transposed) @ components if self._n_components else scaled
+            if not self._n_components:
+                return scaled
+            left = (scaled @ negated) @ components
+            left += scaled
+            return left
 
         return of_block
 
@@ -105,10 +113,10 @@ class Statistic:
         needs_dense = any(isinstance(part, Residual) for part in self.parts)
 
         def of_rows(rows: Array) -> Array:
-            return self.formula(engine.xp, *(part(rows) for part in parts))
+            return self.formula(engine.xp, *[part(rows) for part in parts])
 
         def of_block(block: Array) -> Array:
-            if not (needs_dense and sparse.is_sparse(block)):
+            if not sparse.is_sparse(block):
                 return of_rows(block)
             # The residual of a sparse row is dense, so a few rows are formed at a time.
             block = sparse.cast(engine, block, engine.xp.float32 if single else engine.xp.float64)
@@ -116,7 +124,7 @@ class Statistic:
             slabs = (sparse.dense(block[rows]) for rows in spans(block.shape[0], step))
             return engine.xp.concat([of_rows(slab) for slab in slabs])
 
-        return of_block
+        return of_block if needs_dense and engine.has_sparse else of_rows
 
 
 def squared_lengths(xp: Any, rows: Array) -> Array:

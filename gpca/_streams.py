@@ -11,9 +11,11 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from gpca import _direct
 from gpca._backends import (
     HOST,
     Device,
+    NumpyEngine,
     choose_engine,
     device_name,
     engine_of,
@@ -27,6 +29,7 @@ from gpca._covariance.factor import suits_a_stream
 from gpca._covariance.running import Running
 from gpca._covariance.stream import Stream
 from gpca._decomposition import Request, solve_summary
+from gpca._decomposition.whole import Whole
 from gpca._inputs import (
     Progress,
     each_batch,
@@ -124,7 +127,10 @@ def _solve(stream: Stream, request: Request, reading: Reading, device: Device = 
         engine.check_room_for_covariance(width)
         names = reading.names_for(width, stream.names)
         column_name = functools.partial(name_column, names)
-        result = solve_summary(summary.on(engine), request.for_columns(names), column_name)
+        summary, request, result = summary.on(engine), request.for_columns(names), None
+        if isinstance(engine, NumpyEngine) and width <= _direct.LONGEST_SIDE:
+            result = _direct.decompose(Whole(summary), request)
+        result = result or solve_summary(summary, request, column_name)
     return result._replace(
         has_int64=stream.has_int64,
         is_rereadable=False,

@@ -404,7 +404,7 @@ def _each_row(
 
 def _only_column(result: Any, name: str, feature_axis: FeatureAxis) -> Any:
     if feature_axis is None and (type(result) is np.ndarray or is_plain_tensor(result)):
-        return result[..., 0] if result.ndim > 1 else result[0]
+        return result.squeeze(-1) if result.ndim > 1 else result[0]
     if is_frame(result) or hasattr(result, "iloc") or hasattr(result, "map_partitions"):
         return result[name]
     axis = axis_of_result(feature_axis, result.ndim)

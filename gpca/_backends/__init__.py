@@ -22,7 +22,7 @@ A library that does a primitive better subclasses `Engine`, as `docs/architectur
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine, HostArray
 from gpca._backends.interrupts import guarded
-from gpca._backends.numpy import FOR_TENSORS, HOST
+from gpca._backends.numpy import FOR_TENSORS, HOST, NumpyEngine
 from gpca._backends.select import (
     Backend,
     Device,
@@ -49,6 +49,7 @@ __all__ = [
     "Device",
     "Engine",
     "HostArray",
+    "NumpyEngine",
     "as_numpy",
     "available_devices",
     "choose_engine",

@@ -187,12 +187,22 @@ class Engine:
         """`matrix.T`, laid out to be the right-hand side of many products."""
         return matrix.T
 
+    def join_rows(self, blocks: Sequence[Array]) -> Array:
+        """The rows of all, for float64 arithmetic. They may be widened as they are copied."""
+        return self.xp.concat(blocks, axis=-2)
+
     def subtract(self, block: Array, row: Array) -> Array:
         """`block - row` in the row's dtype."""
         return self.cast(block, row.dtype) - row
 
     def multiply(self, left: Array, right: Array) -> Array:
         return left @ right
+
+    def multiply_add(self, left: Array, right: Array, row: Array) -> Array:
+        """`left @ right + row`, for two matrices."""
+        result = self.multiply(left, right)
+        result += row
+        return result
 
     def multiply_bytes(self, left: Array, right: Array) -> Array:
         """`left @ right.T` for int8, exactly, as int32. Both are contiguous, in multiples of 32."""
@@ -240,7 +250,12 @@ class Engine:
 
     def _moved(self, block: Array, dtype: Any, shift: Array | None, factors: Array | None) -> Array:
         moved = self.cast(block, dtype) if shift is None else self.subtract(block, shift)
-        return moved if factors is None else moved * factors[:, None]
+        if factors is None:
+            return moved
+        if shift is None and block.dtype == dtype:  # It may be the caller's own.
+            return moved * factors[:, None]
+        moved *= factors[:, None]
+        return moved
 
     def _true_squares(self, block: Array) -> Array:
         xp = self.xp

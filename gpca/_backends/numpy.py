@@ -2,11 +2,11 @@
 
 import functools
 import importlib.util
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-import array_api_compat.numpy
 import numpy as np
 
 from gpca._backends import threads
@@ -17,6 +17,7 @@ _THIN = 32  # With more columns than this, a product repays the copy that BLAS m
 _UNPACKED = 10**6  # OpenBLAS's own limit, in multiplications, for its kernels that make no copy.
 # Two AVX-512 registers of float64, and rows that stay in the first cache. Wider tables gain little.
 _STRIP, _STRIP_ROWS, _WIDEST_IN_STRIPS = 16, 1024, 64
+_CACHE_LINE, _WORTH_ALIGNING = 64, 2**16  # Bytes. To find an address takes 2 µs.
 _RUN = 32  # A float32 sum this short errs by about one roundoff, and by 8 at the very worst.
 _CACHED = 2**19  # Numbers that stay in the cache as float64. With fewer, threads queue for the GIL.
 _LONG_ROW = 2**13  # Numbers. It is the size of NumPy's buffer, which shorter rows are copied to.
@@ -41,7 +42,8 @@ class NumpyEngine(Engine):
     has_sparse = True
 
     def __init__(self, backend: str = "numpy") -> None:
-        super().__init__("numpy", "cpu", array_api_compat.numpy, "cpu")
+        # array-api-compat's wrapper of NumPy would be two fifths of the time of `import gpca`.
+        super().__init__("numpy", "cpu", np, "cpu")
         self.backend = backend
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,22 +90,28 @@ class NumpyEngine(Engine):
     def cast(self, block: Array, dtype: Any) -> Array:
         if block.dtype == np.float16 and dtype != np.float16:
             block = _widened(block)
+        if block.dtype != dtype:
+            result = _empty_like(block, dtype)
+            result[...] = block
+            return result
         # NumPy hands a product to BLAS only if one axis has unit stride and neither is reversed.
         if block.itemsize in block.strides and min(block.strides) > 0 and block.flags.aligned:
-            return block.astype(dtype, copy=False)
+            return block
         return block.astype(dtype)
 
     def transposed(self, matrix: Array) -> Array:
-        # A sparse product reads its rows at random, so each should start on a cache line.
-        buffer = np.empty(matrix.nbytes + 64, np.uint8)
-        start = -buffer.ctypes.data % 64
-        aligned = buffer[start : start + matrix.nbytes].view(matrix.dtype).reshape(matrix.T.shape)
+        aligned = empty(matrix.T.shape, matrix.dtype)  # A sparse product reads its rows at random.
         aligned[...] = matrix.T
         return aligned
 
+    def join_rows(self, blocks: Sequence[Array]) -> Array:
+        *stack, _, width = blocks[0].shape
+        joined = empty((*stack, sum(block.shape[-2] for block in blocks), width))
+        return np.concat(blocks, axis=-2, out=joined)
+
     def subtract(self, block: Array, row: Array) -> Array:
         block = _widened(block) if block.dtype == np.float16 else block
-        result = np.empty_like(block, row.dtype)
+        result = _empty_like(block, row.dtype)
         if block.dtype != row.dtype:
             result[...], block = block, result
         # NumPy starts its inner loop afresh for each row, so short rows are joined into long ones.
@@ -136,23 +144,16 @@ class NumpyEngine(Engine):
         return result
 
     def gram(self, block: Array) -> Array:
-        if block.ndim > 2:
-            n_rows, width = block.shape[-2:]
-            is_small = n_rows <= min(_STRIP_ROWS, _UNPACKED // (_STRIP * width))
-            suits = is_small and block.flags.c_contiguous and width >= _STRIP and _skips_packing()
-            return _gram_in_strips(block) if suits else block.mT @ block
-        is_narrow = block.dtype == np.float64 and 2 < block.shape[1] <= _WIDEST_IN_STRIPS
-        if (
-            is_narrow
-            and len(block) >= 4 * _STRIP_ROWS
-            and block.flags.c_contiguous
-            and _skips_packing()
-        ):
-            slab = min(_STRIP_ROWS, _UNPACKED // (_STRIP * block.shape[1]))
-            slabs, rest = np.split(block, [len(block) // slab * slab])
-            return rest.T @ rest + _gram_in_strips(slabs.reshape(-1, slab, block.shape[1])).sum(0)
+        (n_rows, width), is_stack = block.shape[-2:], block.ndim > 2
+        if is_stack:
+            is_short = n_rows <= min(_STRIP_ROWS, _UNPACKED // (_STRIP * width))
+            suits = width >= _STRIP and (is_short or width <= _WIDEST_IN_STRIPS)
+        else:
+            suits = 2 < width <= _WIDEST_IN_STRIPS and n_rows >= 4 * _STRIP_ROWS
+        if suits and block.dtype == np.float64 and block.flags.c_contiguous and _skips_packing():
+            return _gram_in_strips(block)
         # NumPy sees the symmetry and calls syrk.
-        return _in_slabs(lambda slab: slab.T @ slab, block)
+        return block.mT @ block if is_stack else _in_slabs(lambda slab: slab.T @ slab, block)
 
     def column_sums(self, block: Array, weights: Array | None = None) -> Array:
         if weights is None:
@@ -221,6 +222,19 @@ class _FusedEngine(NumpyEngine):
             return None
 
 
+def empty(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An array that starts on a cache line, which saves a product in strips a third of its time."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    buffer = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _CACHE_LINE)
+
+
+def _empty_like(block: Array, dtype: Any) -> Array:
+    return empty(block.shape, dtype) if block.flags.c_contiguous else np.empty_like(block, dtype)
+
+
 @functools.cache
 def _ones(dtype: Any) -> Array:
     """A slab's worth. To fill new ones, a thread would give up the GIL and then queue for it."""
@@ -250,14 +264,17 @@ def _widened(halves: Array) -> Array:
     return np.multiply(wide.view(np.float32), _HALF_BIAS, out=wide.view(np.float32))
 
 
-def _gram_in_strips(stack: Array) -> Array:
-    """`stack.mT @ stack`, as products that are too small for BLAS to pack. It saves a third."""
-    width = stack.shape[-1]
-    strip, upper = min(_STRIP, -(-width // 2)), np.empty((*stack.shape[:-2], width, width))
+def _gram_in_strips(block: Array) -> Array:
+    """`block.mT @ block`, as products that are too small for BLAS to pack. It saves a third."""
+    *stack, n_rows, width = block.shape
+    if n_rows > (length := min(_STRIP_ROWS, _UNPACKED // (_STRIP * width))):
+        slabs, rest = np.split(block, [n_rows // length * length], axis=-2)
+        return _gram_in_strips(slabs.reshape(*stack, -1, length, width)).sum(-3) + rest.mT @ rest
+    strip, upper = min(_STRIP, -(-width // 2)), np.empty((*stack, width, width))
     for start in range(0, width, strip):
         # The last strip takes a column too many, or NumPy would see the symmetry and call syrk.
         first, some = start - (start + strip >= width), slice(start, start + strip)
-        np.matmul(stack[..., some].mT, stack[..., first:], out=upper[..., some, first:])
+        np.matmul(block[..., some].mT, block[..., first:], out=upper[..., some, first:])
     return np.where(np.tri(width, dtype=bool), upper.mT, upper)
 
 

@@ -88,7 +88,8 @@ def select_backend(device: Device = None, *, like: Any = None) -> Backend:
     work = math.prod(shape) * min(shape) if known else math.inf
     engine = choose_engine(device, engine_of(like), work)
     engine = engine if engine.can_fit() else for_fitting(engine)
-    return Backend(engine.name, engine.device, engine.xp)
+    xp = array_api_compat.array_namespace(np.empty(0)) if engine.xp is np else engine.xp
+    return Backend(engine.name, engine.device, xp)
 
 
 def available_devices() -> list[str]:
@@ -101,11 +102,10 @@ def is_plain_tensor(data: Any) -> bool:
     """Whether it is a dense tensor of float32 or float64, whose arithmetic needs no `scope`."""
     if (torch := sys.modules.get("torch")) is None or type(data) is not torch.Tensor:
         return False
-    is_dense = data.layout is torch.strided and not data.is_nested
-    if not (is_dense and data.dtype in (torch.float32, torch.float64)):
-        return False
+    is_float = data.dtype is torch.float32 or data.dtype is torch.float64
     kind = "cpu" if data.is_cpu else "cuda" if data.is_cuda else None
-    return kind is not None and not torch.is_autocast_enabled(kind)
+    is_dense = data.layout is torch.strided and not data.is_nested
+    return is_float and is_dense and kind is not None and not torch.is_autocast_enabled(kind)
 
 
 def as_numpy(data: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from array_api_compat import is_cupy_array
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
-from gpca._backends.numpy import HOST, NumpyEngine
+from gpca._backends.numpy import HOST, NumpyEngine, empty
 from gpca._backends.select import engine_of
 
 _LOW_BITS = 2**11 - 1  # Without these, float64 holds any 64-bit integer.
@@ -22,7 +22,7 @@ _SHORT_ROW = 8
 # On a small array these methods take half as long as NumPy's functions of the same names.
 _METHODS = "all", "any", "argmax", "argsort", "astype", "max", "min", "reshape", "sum", "take"
 _QUICK_NUMPY = types.SimpleNamespace(
-    **vars(HOST.xp) | vars(np) | {name: vars(np.ndarray)[name] for name in _METHODS}
+    **vars(np) | {name: vars(np.ndarray)[name] for name in _METHODS}
 )
 
 
@@ -33,7 +33,10 @@ def namespace_of(engine: Engine) -> Any:
 def subtract(xp: Any, X: Array, origin: Array) -> Array:
     """`X - origin` for a float64 origin, with no rounding of X first."""
     if not _has_long_integers(xp, X):
-        return as_numbers(xp, X) - origin
+        X = as_numbers(xp, X)
+        if xp is _QUICK_NUMPY and X.flags.c_contiguous and X.shape[:-2] == origin.shape[:-2]:
+            return np.subtract(X, origin, out=empty(X.shape))
+        return X - origin
     low = X & _LOW_BITS
     return xp.astype(X ^ low, xp.float64) - origin + xp.astype(low, xp.float64)
 

@@ -1,7 +1,7 @@
 """PyTorch, on the tensor's own device. Imported only once torch itself has been."""
 
-import contextlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import array_api_compat.torch
@@ -31,7 +31,7 @@ class TorchEngine(Engine):
         super().__init__("torch", str(place), array_api_compat.torch, place)
         self._kind, self.on_gpu = place.type, place.type != "cpu"
 
-    @contextlib.contextmanager
+    @contextmanager
     def scope(self) -> Iterator[None]:
         """Switch off autocast, which belongs to the calling thread and is restored.
 
@@ -56,19 +56,25 @@ class TorchEngine(Engine):
 
     def from_host(self, array: Any) -> Array:
         # torch takes only NumPy's own dtypes, writable, in native order and with no reversed axis.
-        dtype = array.dtype.newbyteorder("=") if array.dtype.isbuiltin != 2 else np.float32
-        array = np.require(array, dtype, ["C", "W", "A"])
+        if not (array.dtype.isbuiltin == 1 and array.flags.carray):
+            dtype = array.dtype.newbyteorder("=") if array.dtype.isbuiltin != 2 else np.float32
+            array = np.require(array, dtype, ["C", "W", "A"])
         if min(array.strides, default=0) < 0:
             array = array.copy()
         # A model keeps its copies, and autograd refuses any that inference mode made.
-        with torch.inference_mode(False):
+        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
             return self._upload(torch.from_numpy(array))
 
     def _upload(self, tensor: Array) -> Array:
-        return tensor.to(self.place)
+        return tensor.to(self.place) if self.on_gpu else tensor
 
     def to_host(self, array: Array) -> Any:
         array = array.detach().cpu()
+        if array.dtype == torch.bfloat16 and array.ndim:
+            # These are the high bits of a float32. torch's own cast would wait for its threads,
+            # while those of NumPy's BLAS spin.
+            bits = array.resolve_neg().view(torch.int16).numpy()
+            return np.left_shift(bits, 16, dtype=np.int32).view(np.float32)
         unknown_to_numpy = array.is_floating_point() and array.itemsize < 4
         return (array.float() if unknown_to_numpy else array).numpy(force=True)
 
@@ -77,6 +83,12 @@ class TorchEngine(Engine):
 
     def detach(self, array: Array) -> Array:
         return array.detach()
+
+    def cast(self, block: Array, dtype: Any) -> Array:
+        return block if block.dtype == dtype else block.to(dtype)  # A needless `to` takes time.
+
+    def multiply_add(self, left: Array, right: Array, row: Array) -> Array:
+        return left.mm(right).add_(row)  # Its operators would add a tenth to a small transform.
 
     def triangle(self, matrix: Array) -> Array:
         return torch.linalg.qr(matrix, "r")[1]
@@ -103,10 +115,10 @@ class _CudaEngine(OnCuda, TorchEngine):
 _CPU = TorchEngine(torch.device("cpu"))
 
 
-def without_autocast(kind: str) -> contextlib.AbstractContextManager[Any]:
+def without_autocast(kind: str) -> AbstractContextManager[Any]:
     """Entered only where it is needed: it is slow, and would show in an exported graph."""
     needed = kind != "meta" and torch.is_autocast_enabled(kind)
-    return torch.autocast(kind, enabled=False) if needed else contextlib.nullcontext()
+    return torch.autocast(kind, enabled=False) if needed else nullcontext()
 
 
 def has_true_single(kind: str) -> bool:

@@ -1,8 +1,8 @@
 """A summary that grows a batch at a time, and whose rows can decay.
 
-A product of few rows is slow for its size, so a table's small batches are checked, copied and held
-until there are enough of them. Forgetting is put off in the same way. `decay` is the product of
-every factor so far, and each part notes the decay at which it joined, so its rows now weigh
+Small batches are held until there are enough of them (`held.py`), and forgetting is put off too.
+`decay` is the product of every factor so far, and each part notes the decay at which it joined, so
+its rows now weigh
 
     (their first weight) × decay / (that decay).
 
@@ -21,44 +21,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpca._backends import FOR_TENSORS, HOST, Array, Engine, HostArray
+from gpca._backends import Array, Engine
 from gpca._covariance import factor as factors
-from gpca._covariance import forgetting
+from gpca._covariance import forgetting, held
 from gpca._covariance.forgetting import WIDE
-from gpca._covariance.one_pass import LARGEST_SQUARES, FirstPass, refuse_overflow, summarise
+from gpca._covariance.held import Batch, Held
+from gpca._covariance.one_pass import FirstPass, refuse_overflow, summarise
 from gpca._covariance.summary import Summary, two_sum
 from gpca._inputs import ArrayTable, Dropped, Rows, Table, drop_missing
 from gpca._inputs.preview import Preview
-from gpca._inputs.table import epsilon_of, finest
+from gpca._inputs.table import SINGLE_EPSILON
 
 # Takes the summary of a batch, or of some members' part of it, to its sum with the rows so far.
 Merge: TypeAlias = Callable[[Summary, slice | None], Summary]
 # Summarises a batch, with a factor if the flag says so, and returns what the merge makes of that.
 Update: TypeAlias = Callable[[Merge, bool], Summary]
-
-_HELD_ROWS = 4096  # Batches are held up to this many rows, which multiply at full speed.
-_HELD_NUMBERS = 2**23  # Wide ones only up to this many numbers, 64 MiB in float64,
-_LEAST_HELD_ROWS = 256  # unless that is fewer rows than this.
-# The weights of held rows differ by this factor at most, so that a sample of them finds the mean.
-_HELD_RANGE = 100
-# No sum of the squares of held rows can overflow if each value is below this.
-_LARGEST_HELD = (LARGEST_SQUARES / (4 * _HELD_ROWS)) ** 0.5
-_FLOATS = {np.dtype(name): name for name in ("float32", "float64")}  # A name is slow to get.
-
-
-class _Held(NamedTuple):
-    """A batch that is not yet in the summary."""
-
-    block: Array
-    weights: HostArray | None
-    dtype: str  # As it was given. The block is float32 or float64.
-    epsilon: float
-    decay: Decimal
-
-    def weights_at(self, decay: Decimal) -> HostArray:
-        """What each row weighs at another decay."""
-        first = np.ones(self.block.shape[0]) if self.weights is None else self.weights
-        return first * float(WIDE.divide(decay, self.decay))
 
 
 def _nothing() -> None:
@@ -82,7 +59,7 @@ class Running(NamedTuple):
     weight_decay: Decimal = Decimal(1)
     summary: Summary | None = None
     summary_decay: Decimal = Decimal(1)
-    held: tuple[_Held, ...] = ()
+    held: Held | None = None
     # The last merge or copy may still be queued on a GPU, on another stream than the next caller's.
     # `follow` puts new work after it, and `merging` keeps its input's memory from being reused.
     follow: Callable[[], None] = _nothing
@@ -119,9 +96,8 @@ class Running(NamedTuple):
     def with_update(self, update: Update, engine: Engine, counts: tuple[Any, Any]) -> "Running":
         """With one more batch of a stack, which has these numbers of rows and total weights."""
         self.follow()
-        return self._merged(update, engine, self.decay)._counting(
-            *counts, self.decay, engine=engine
-        )
+        merged = self.settled()._merged(update, engine, self.decay)
+        return merged._counting(*counts, self.decay, engine=engine)
 
     def with_batch(
         self, table: Table, engine: Engine, sample_weight: Any, *, drop: bool
@@ -135,7 +111,7 @@ class Running(NamedTuple):
         is_plain = table.origin is None  # Only then can the rows be held beside those of others.
         if is_plain and Preview.saves_a_wait(table, engine, sample_weight, drop=drop):
             preview = Preview(table, engine, sample_weight)
-            roomy = self._with_room(engine, table.n_rows, table.width)
+            roomy = self._with_room(engine, (table.n_rows, table.width))
             if found := preview.sound_rows(drop=drop):
                 rows, dropped = found
                 return roomy._with_held(rows, _copy_of(rows)) if rows.n_samples else roomy, dropped
@@ -143,30 +119,19 @@ class Running(NamedTuple):
         dropped = drop_missing(rows) if drop else Dropped()
         if not rows.n_samples:
             return self, dropped
-        is_small = 2 * rows.n_samples <= _most_held(table.width)
+        is_small = held.is_small((rows.n_samples, table.width))
         if is_small and is_plain and not (rows.is_weighted or rows.is_sparse):
-            return self._with_small(rows), dropped
+            return self._with_few(rows), dropped
         merged = self._with_rows(rows, table.epsilon, self.decay)
         return merged._counting(
             rows.n_samples, rows.total_weight, self.decay, engine=engine
         ), dropped
 
-    def with_plain(self, batch: Any) -> "Running | None":
-        """The same for a small NumPy array of floats, of the right width, or else None.
-
-        To open it as a table would take three times as long as its product does.
-        """
-        engine, dtype, width = self.engine, _FLOATS.get(batch.dtype), batch.shape[-1]
-        n_rows = batch.size // width
-        if not (dtype and engine in (HOST, FOR_TENSORS) and 0 < 2 * n_rows <= _most_held(width)):
-            return None
-        block = batch.copy().reshape(n_rows, width)
-        if not float(np.vdot(block, block)) < _LARGEST_HELD:  # Nor is NaN.
-            return None
-        assert engine
-        roomy = self._with_room(engine, n_rows, width)
-        held = (*roomy.held, _Held(block, None, dtype, epsilon_of(dtype), self.decay))
-        return roomy._counting(n_rows, float(n_rows), self.decay, held=held)
+    def with_small(self, batch: Batch, engine: Engine, summarise: Any = None) -> "Running":
+        """With a batch of a table or a stack that `held.copy_of` has checked."""
+        roomy, n_rows = self._with_room(engine, batch.block.shape), batch.block.shape[-2]
+        more = roomy._held_with(batch, summarise)
+        return roomy._counting(n_rows, float(n_rows), self.decay, held=more, engine=engine)
 
     def settled(self) -> "Running":
         """With no batch held back."""
@@ -216,39 +181,34 @@ class Running(NamedTuple):
             other.n_samples, other.weight, weight_decay, extremes=extremes, merging=None
         )
 
-    def _with_small(self, rows: Rows) -> "Running":
+    def _with_few(self, rows: Rows) -> "Running":
         """With rows that are too few to multiply yet, once their values are known to be sound."""
         engine, block = rows.engine, _copy_of(rows)
         largest = engine.xp.max(engine.xp.abs(block))
         arrived = engine.peek(largest)
-        roomy = self._with_room(engine, rows.n_samples, rows.table.width)
-        if not float(largest if (found := arrived()) is None else found) < _LARGEST_HELD:
+        roomy = self._with_room(engine, block.shape)
+        if not float(largest if (found := arrived()) is None else found) < held.LARGEST:
             refuse_overflow(rows)
         return roomy._with_held(rows, block)
 
-    def _with_room(self, engine: Engine, n_rows: int, width: int) -> "Running":
+    def _with_room(self, engine: Engine, shape: tuple[int, ...]) -> "Running":
         """Ready to hold more rows. If making room waits, any download under way ends meanwhile."""
-        if not self.held:
-            return self
-        n_held = self.n_samples - (self.summary.n_samples if self.summary else 0)
-        decay = float(WIDE.divide(self.decay, self.held[0].decay))
-        has_room = n_held + n_rows <= _most_held(width) and 1 / _HELD_RANGE < decay < _HELD_RANGE
-        if has_room:
+        if not self.held or self.held.has_room(shape, self.decay):
             return self
         with engine.scope():
             return self._released(engine)
 
     def _with_held(self, rows: Rows, block: Array) -> "Running":
         weights = rows.kept_weights() if rows.is_weighted else None
-        batch = _Held(
-            block=block,
-            weights=weights,
-            dtype=rows.table.dtype,
-            epsilon=rows.table.epsilon,
-            decay=self.decay,
+        more = self._held_with(
+            Batch(block, weights, rows.table.dtype, rows.table.epsilon, self.decay)
         )
-        changes = {"engine": rows.engine, "held": (*self.held, batch), "follow": rows.engine.mark()}
+        changes = {"engine": rows.engine, "held": more, "follow": rows.engine.mark()}
         return self._counting(rows.n_samples, rows.total_weight, self.decay, **changes)
+
+    def _held_with(self, batch: Batch, summarise: Any = None) -> Held:
+        batches, n_rows, _ = self.held or ((), 0, None)
+        return Held((*batches, batch), n_rows + batch.block.shape[-2], summarise)
 
     def _counting(self, n_samples: Any, weight: Any, decay: Decimal, **changes: Any) -> "Running":
         """With these rows, which joined at this decay, in the count and the total weight."""
@@ -266,18 +226,26 @@ class Running(NamedTuple):
 
     def _released(self, engine: Engine) -> "Running":
         """With the held batches moved into the summary."""
-        blocks, _, dtypes, epsilons, decays = zip(*self.held, strict=True)
-        heaviest, weights = min(decays), None
-        if any(batch.weights is not None or batch.decay != heaviest for batch in self.held):
-            weights = np.concat([batch.weights_at(heaviest) for batch in self.held])
-        joined = ArrayTable(blocks[0] if len(blocks) == 1 else engine.xp.concat(blocks))
-        if len(set(dtypes)) == 1:
-            joined.dtype = dtypes[0]  # Values of few bits need fewer slices.
-        merged = self._with_rows(Rows(joined, engine, weights), finest(*epsilons), heaviest)
-        return merged._replace(held=())
+        assert self.held
+        (decay, weights), batches = self.held.weighed(), self.held.batches
+        if self.held.summarise:
+            update = functools.partial(self.held.summarise, self.held, weights, engine)
+            return self._merged(update, engine, decay)._replace(held=None)
+        joined = ArrayTable(self.held.rows(engine))
+        if len({batch.dtype for batch in batches}) == 1:
+            joined.dtype = batches[0].dtype  # Values of few bits need fewer slices.
+        merged = self._with_rows(Rows(joined, engine, weights), self.held.epsilon, decay)
+        return merged._replace(held=None)
 
     def _with_rows(self, rows: Rows, epsilon: float, decay: Decimal) -> "Running":
-        asked = FirstPass(few_slices=self.single, extremes=self.extremes, typical=True)
+        # Floats of 32 bits leave digits to spare. A GPU would wait to learn the size of the mean.
+        is_exact = epsilon < SINGLE_EPSILON or rows.engine.traits.is_queued
+        asked = FirstPass(
+            few_slices=self.single,
+            extremes=self.extremes,
+            typical=True,
+            shift_by="mean" if is_exact else "large mean",
+        )
         engine, found = rows.engine, summarise(rows, asked)
         added = dataclasses.replace(found, epsilon=epsilon)
         if rows.table.origin is not None:
@@ -329,16 +297,12 @@ class Running(NamedTuple):
         )
 
 
-def _most_held(width: int) -> int:
-    return max(_LEAST_HELD_ROWS, min(_HELD_ROWS, _HELD_NUMBERS // width))
-
-
 def _copy_of(rows: Rows) -> Array:
     """A batch as one block. It is copied, since the caller may reuse its buffer."""
     xp = rows.engine.xp
     dtype = getattr(xp, rows.table.exact_dtype)
     runs = rows.scan(
-        lambda blocks: [xp.astype(block.data, dtype) for block in blocks], rows.step(_HELD_ROWS)
+        lambda blocks: [xp.astype(block.data, dtype) for block in blocks], rows.step(held.MOST_ROWS)
     )
     parts = [part for run in runs for part in run]
     return rows.engine.detach(parts[0] if len(parts) == 1 else xp.concat(parts))

@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gpca._backends import FOR_TENSORS, HOST, Device, Engine, as_numpy, choose_engine, for_fitting
+from gpca._backends import (
+    FOR_TENSORS,
+    HOST,
+    Device,
+    Engine,
+    NumpyEngine,
+    as_numpy,
+    choose_engine,
+    for_fitting,
+)
+from gpca._covariance import held
 from gpca._covariance.running import Running
 from gpca._inputs import (
     Dropped,
@@ -53,15 +63,17 @@ class Stream:
         self, batch: Any, sample_weight: Any, feature_axis: FeatureAxis, *, drop: bool
     ) -> "Stream":
         """With one more batch of a table."""
+        running, engine, width = self.running, self.running.engine, self.width
+        if engine is FOR_TENSORS:  # It saves half of a small update's time.
+            batch = as_numpy(batch)
+        # To open a small array as a table would take three times as long as its product does.
+        if width and type(batch) is np.ndarray and type(engine) is NumpyEngine:
+            is_plain = sample_weight is None and is_last_axis(feature_axis, batch.ndim)
+            is_plain, shape = is_plain and batch.shape[-1] == width, (batch.size // width, width)
+            if is_plain and (small := held.copy_of(batch, shape, running.decay)):
+                return self.with_running(running.with_small(small, engine))
         if isinstance(batch, list | tuple) and not batch:
             return self
-        if self.running.engine is FOR_TENSORS:  # It saves half of a small update's time.
-            batch = as_numpy(batch)
-        is_plain = type(batch) is np.ndarray and sample_weight is None
-        is_plain = is_plain and is_last_axis(feature_axis, batch.ndim)
-        is_plain = is_plain and batch.shape[-1] == self.width
-        if is_plain and (running := self.running.with_plain(batch)):
-            return self.with_running(running)
         table = as_batch(batch, feature_axis, self.names)
         check_width(table, self.width, "the earlier batches have")
         engine = self._engine_for(table.home)

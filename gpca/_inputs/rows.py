@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 # Where the runs of a sample start. Even steps would find the same rows in a table that repeats.
 _SAMPLE_PLACES = 0, 0.2361, 0.5147, 0.7441
 _SAMPLE_RUNS = len(_SAMPLE_PLACES)
-_SAMPLE_NUMBERS = 2**17  # A sample this large takes a fraction of a millisecond.
+_SAMPLE_NUMBERS = 2**15  # A sample this large takes a tenth of a millisecond.
 ONE_BLOCK = 2**20  # Numbers. A second thread would cost a pass over so few more than it saved.
 _SAMPLE_ROWS = 16, 256  # At least, to find the mean within a deviation, and at most.
 

@@ -20,7 +20,7 @@ class Affine:
     """
 
     first: HostArray
-    bias: HostArray | None = None
+    bias: HostArray
     shift: HostArray | None = None
     second: HostArray | None = None
     lift: HostArray | None = None
@@ -41,14 +41,18 @@ class Affine:
         bias = single_bias if single else bias
         fused = engine.fused and engine.fused.Thin(first)
 
+        dtype, is_stack = first.dtype, bias.ndim > 1
+
         def of_block(block: Array) -> Array:
-            if shift is not None and shift.ndim > 1:
-                block = engine.cast(block, first.dtype) - shift
-            elif shift is not None or block.dtype != first.dtype or type(block) is np.ndarray:
-                block = sparse.shifted(engine, block, shift, first.dtype)
-            result = fused.scores(block) if fused and sparse.is_sparse(block) else block @ first
-            if bias is not None:
+            if shift is not None and is_stack:
+                block = engine.cast(block, dtype) - shift
+            elif shift is not None or block.dtype != dtype or type(block) is np.ndarray:
+                block = sparse.shifted(engine, block, shift, dtype)
+            if is_stack or fused:
+                result = fused.scores(block) if fused and sparse.is_sparse(block) else block @ first
                 result += bias
+            else:
+                result = engine.multiply_add(block, first, bias)
             if second is not None:
                 result = result @ second
             if lift is not None:
@@ -63,7 +67,7 @@ class Affine:
         if self.shift is not None:  # In float32, the bias makes up for the rounding of the shift.
             with np.errstate(all="ignore"):  # What overflows float32 is never used in it.
                 rounding = (self.shift.astype(np.float32) - self.shift) @ self.first
-            single_bias = rounding if self.bias is None else self.bias + rounding
+            single_bias = self.bias + rounding
         return Uploads(self.shift, self.first, self.bias, single_bias, self.second, self.lift)
 
 

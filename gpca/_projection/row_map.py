@@ -4,11 +4,12 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpca._backends import (
+    HOST,
     Array,
     Device,
     Engine,
@@ -57,6 +58,13 @@ class Function(Protocol):
         """The function of blocks on a device."""
 
 
+class _Ready(NamedTuple):
+    apply: Callable[[Array], Array]
+    is_precise: Callable[[], bool]  # Whether products in the data's own dtype will do at present.
+    width: int
+    most_rows: int  # That are few enough to take at once.
+
+
 @dataclass(frozen=True)
 class RowMap:
     function: Function
@@ -67,18 +75,26 @@ class RowMap:
     feature_dim: str | None = None  # The dimension of a DataArray that holds the features.
 
     @functools.cached_property
-    def _known(self) -> dict[object, tuple[Engine, Callable[[Array], Array]]]:
+    def _known(self) -> dict[object, "_Ready"]:
         """The function for each device and dtype that `_run_whole` has met."""
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_known": {}}
 
-    @guarded
     def run(self, data: Any, feature_axis: FeatureAxis, device: Device, out: Any = None) -> Any:
-        is_plain = device is None and out is None
+        """Call it only from what `torch.compile` doesn't trace."""
+        is_plain = device is None and out is None and is_plain_tensor(data)
         if is_plain and (result := self._run_whole(data, feature_axis)) is not None:
-            return result
+            return result  # It has changed no state that would need a guard.
+        return self._run(data, feature_axis, device, out)
+
+    @guarded
+    def _run(self, data: Any, feature_axis: FeatureAxis, device: Device, out: Any) -> Any:
+        if device is None and out is None and type(data) is np.ndarray and data.dtype.char in "fd":
+            with HOST.scope():
+                if (result := self._run_whole(data, feature_axis)) is not None:
+                    return result.astype(data.dtype.char, copy=False)
         if self.feature_dim is not None:
             data = features_last(data, self.feature_dim, feature_axis)
         if not is_dask(data) and not is_batches(data):
@@ -95,40 +111,40 @@ class RowMap:
 
     def _run_whole(self, data: Any, feature_axis: FeatureAxis) -> Array | None:
         """The result with no plan, for an array or a tensor that needs neither blocks nor casts."""
-        is_numpy = type(data) is np.ndarray
-        if not (data.dtype.char in "fd" if is_numpy else is_plain_tensor(data)):
+        key, shape = (data.device, data.itemsize), data.shape
+        apply, is_precise, width, most_rows = self._known.get(key) or self._prepare(key, data)
+        is_matrix = len(shape) == 2
+        if not (shape and is_last_axis(feature_axis, len(shape) + (len(shape) == 1))):
             return None
-        shape, function, (width, result_width) = data.shape, self.function, self.function.widths
-        if not (shape and shape[-1] == width and is_last_axis(feature_axis, max(2, len(shape)))):
+        n_rows = shape[0] if is_matrix else math.prod(shape[:-1])
+        if not (shape[-1] == width and n_rows and is_precise()):
             return None
-        size = math.prod(shape[:-1]) * max(width, result_width)
-        is_single = data.itemsize == 4
-        if size > _SMALL:  # torch spreads a product over the cores well, and NumPy doesn't.
-            is_one_product = isinstance(function, Affine) and function.is_one_product
-            if is_numpy or not (is_one_product and data.is_cpu and data.is_contiguous()):
+        if n_rows > most_rows:  # torch spreads a product over the cores well, and NumPy doesn't.
+            is_one_product = isinstance(self.function, Affine) and self.function.is_one_product
+            if not (is_one_product and getattr(data, "is_cpu", False) and data.is_contiguous()):
                 return None
-        if not size or (is_single and function.needs_double):
-            return None
-        if (known := self._known.get(key := (data.device, is_single))) is None:
-            engine = engine_of(data)
-            known = self._known[key] = engine, function.on(engine, is_single)
-        engine, apply = known
-        if is_single and not engine.has_true_single():
-            return None
-        rows = data if len(shape) == 2 else data.reshape(-1, width)
-        if is_numpy:
-            with engine.scope():
-                result = apply(rows).astype(data.dtype.char, copy=False)
-        else:
-            result = apply(rows)
-        return result if len(shape) == 2 else result.reshape(*shape[:-1], result_width)
+        if is_matrix:
+            return apply(data)
+        return apply(data.reshape(-1, width)).reshape(*shape[:-1], self.function.widths[1])
+
+    @guarded
+    def _prepare(self, key: object, data: Any) -> "_Ready":
+        engine, function, is_single = engine_of(data), self.function, data.itemsize == 4
+        is_enough = not (is_single and function.needs_double)
+        ready = self._known[key] = _Ready(
+            function.on(engine, is_single and is_enough),
+            engine.has_true_single if is_single and is_enough else lambda: is_enough,
+            function.widths[0],
+            _SMALL // max(function.widths),
+        )
+        return ready
 
     def _run_lazily(
         self, batches: Iterable[Any], feature_axis: FeatureAxis, device: Device
     ) -> Iterator[Any]:
         for index, batch in each_batch(batches):
             with in_batch(index):
-                result = self.run(batch, feature_axis, device)
+                result = self._run(batch, feature_axis, device, None)
             yield result
 
     def _run_now(self, data: Any, feature_axis: FeatureAxis, device: Device, out: Any) -> Any:

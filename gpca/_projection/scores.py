@@ -55,12 +55,11 @@ def to_scores(fitted: Result, weights: HostArray, *, rotation: HostArray | None 
 def to_rows(fitted: Result) -> Affine:
     """The map from scores to the rows that have them."""
     weights, zca = row_weights(np, fitted), fitted.whiten == "zca"
-    return Affine(
-        fitted.components.mT if zca else weights,
-        second=weights if zca else None,
-        lift=_row(fitted, fitted.mean),
-        needs_double=_exceeds_single(fitted, weights.mT),
-    )
+    mean, needs_double = _row(fitted, fitted.mean), _exceeds_single(fitted, weights.mT)
+    if not zca:
+        return Affine(weights, mean, needs_double=needs_double)
+    first, no_bias = fitted.components.mT, np.zeros_like(mean[..., :1])
+    return Affine(first, no_bias, second=weights, lift=mean, needs_double=needs_double)
 
 
 def _row(fitted: Result, vector: HostArray) -> HostArray:

@@ -183,7 +183,7 @@ def _fit_rows(
         )
         is_finite = xp.zeros(members.count, dtype=xp.bool, device=engine.place)
         if len(members.row_spans(engine)) == 1 and min(n, d) <= _longest_side(engine):
-            members.spread(engine, take)
+            members.spread(engine, take, side=min(n, d))
             suspects = ~engine.to_host(is_finite) & (result.n_samples > 0)
         else:  # The solvers will look at the others.
             suspects = ~result.is_fitted
@@ -219,7 +219,7 @@ def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Re
         summary, counts = summary.on(engine), (running.n_samples, running.total_weight)
         result = blank(engine, request, counts, (count, k, d), solver="covariance", epsilon=epsilon)
         if d <= _longest_side(engine):
-            in_pieces(engine, count, d * d, take, engine)
+            in_pieces(engine, count, d * d, take, engine, side=d)
         fill_the_rest(result, engine, request, functools.partial(name_member, stream.shape), solve)
     result = result._replace(has_int64=stream.has_int64, is_rereadable=False)
     per_axis = stream.per_axis or tuple(range(len(stream.shape)))

@@ -32,6 +32,7 @@ from gpca._warnings import BadValue, brief
 PIECE = 2**18
 # Numbers in a member that is read whole. On a CPU, the solvers fit a larger one sooner.
 _LARGEST_ON_CPU, _LARGEST_ON_GPU = MOST_NUMBERS, 2**24
+_EIGH = 10  # For each entry, a small `eigh` takes as long as summarising so many numbers, or more.
 _COPIES = 4  # Of a piece in float64, that are held at once.
 # A batched `eigh` on CUDA has refused from about 2¹⁵ matrices in torch, and 2²¹ in CuPy. In CuPy,
 # a matrix of fewer than 32 rows gets the workspace of one that has 32.
@@ -108,6 +109,10 @@ class Members:
         table = self.table
         return table.has_int64 and (table.has_mask or not table.dtype.endswith("int64"))
 
+    @property
+    def is_weighted(self) -> bool:
+        return self._weights is not None
+
     def name(self, member: int) -> str:
         return name_member(self.shape, member)
 
@@ -142,17 +147,18 @@ class Members:
         least: int = 0,
         *,
         is_light: bool = False,
+        side: int = 0,
     ) -> None:
         """Run `task` on each piece, with its spans of rows. A member needs `least` numbers.
 
-        A light task, which has no `eigh`, takes a small stack in one piece.
+        `side` is the size of its `eigh`. A light task has none, and takes a small stack whole.
         """
         parts = self.row_spans(engine, least)
         size = max(parts[0].stop * self.width if parts else 0, least)
         most = _MOST_MEMBERS if len(parts) < 2 else 1
         if is_light and not engine.on_gpu and self.count * size <= ONE_BLOCK:
             size = 1
-        in_pieces(engine, self.count, size, lambda piece: task(piece, parts), self.home, most)
+        in_pieces(engine, self.count, size, lambda piece: task(piece, parts), self.home, most, side)
 
     def read(self, engine: Engine, members: slice, rows: slice | None = None) -> Array:
         """(members, rows, features) on the engine. Only one member's rows can be read in part."""
@@ -230,13 +236,15 @@ def in_pieces(
     task: Callable[[slice], None],
     source: Engine,
     most: int = _MOST_MEMBERS,
+    side: int = 0,
 ) -> None:
-    """Run `task` on spans of `count` members, which have `size` numbers each."""
+    """Run `task` on spans of `count` members, which have `size` numbers and an `eigh` each."""
     step = PIECE // max(1, size)
     if engine.on_gpu:
         step = engine.block_rows(max(size, _LEAST_ON_GPU), 1, source)
     step = max(1, min(step, most))
-    if not engine.on_gpu and count > step:  # An even number of equal pieces, for the threads.
+    if not engine.on_gpu and (count > step or count * _EIGH * side**2 > PIECE):
+        # An even number of equal pieces, for the threads.
         step = math.ceil(count / (2 * math.ceil(count / step / 2)))
 
     def run(pieces: Iterable[slice]) -> None:

@@ -12,8 +12,12 @@ from numpy.typing import NDArray
 
 from gpca import _direct
 from gpca._backends import (
+    HOST,
+    Array,
     Device,
     Engine,
+    NumpyEngine,
+    as_numpy,
     choose_engine,
     for_fitting,
     guarded,
@@ -23,8 +27,10 @@ from gpca._backends import (
 from gpca._backends.room import check_room
 from gpca._backends.tracing import untraced
 from gpca._covariance import factor as factors
+from gpca._covariance import held
+from gpca._covariance.held import Held
 from gpca._covariance.one_pass import check_finite
-from gpca._covariance.running import Merge
+from gpca._covariance.running import Merge, Running
 from gpca._covariance.shift import some_rows, typical_squares
 from gpca._covariance.stream import Stream
 from gpca._covariance.summary import Summary, joined
@@ -33,7 +39,7 @@ from gpca._result import Shape
 from gpca._storage import summaries
 from gpca._warnings import located
 from gpca.many._groups import Groups
-from gpca.many._members import Members, check_per_axis
+from gpca.many._members import Members, check_per_axis, in_pieces, order_of_axes
 
 
 class Moments(MomentsBase):
@@ -87,6 +93,11 @@ class Moments(MomentsBase):
                 "groups goes with n_groups. Make the Moments with n_groups=..., and pass groups to "
                 "every update, or do neither."
             )
+        if groups is None and sample_weight is None:
+            with self._lock():
+                if stream := _with_plain(self._stream, X):
+                    self._stream = stream
+                    return self
         labelled = (
             None if groups is None else Groups(X, groups, n_groups, sample_weight, is_counted=True)
         )
@@ -123,10 +134,11 @@ def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups |
             remedy = "Pass the rows themselves to gpca.many.fit, or take fewer members at a time"
             # The old sums, and the new ones in pieces and joined.
             check_room(what, 24 * count * d * d, engine.free_memory, engine.device, remedy)
-        update = functools.partial(_update, members, engine)
-        if groups:
-            update = functools.partial(_update_groups, groups, engine)
-        running = stream.running.with_update(update, engine, (groups or members).counts())
+        if groups or not (running := _with_held(stream.running, members, engine)):
+            update = functools.partial(_update, members, engine)
+            if groups:
+                update = functools.partial(_update_groups, groups, engine)
+            running = stream.running.with_update(update, engine, (groups or members).counts())
     return dataclasses.replace(
         stream,
         running=running,
@@ -138,12 +150,59 @@ def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups |
     )
 
 
+def _with_plain(stream: Stream, X: Any) -> Stream | None:
+    """With a small array like the last held back. To open it would take five times as long."""
+    running, home, array = stream.running, stream.home, as_numpy(X)
+    is_like = home is HOST if array is X else home.name == "torch" and not home.on_gpu
+    is_like = is_like and type(array) is np.ndarray and array.ndim > 1
+    if not (is_like and stream.width and isinstance(running.engine, NumpyEngine)):
+        return None
+    order, n_axes = order_of_axes(array.shape, stream.per_axis)
+    *shape, width = (array := array.transpose(order)).shape
+    is_like = (tuple(shape[:n_axes]), width) == (stream.shape, stream.width)
+    if not is_like or (stream.is_single and array.itemsize > 4):
+        return None
+    block = math.prod(stream.shape), math.prod(shape[n_axes:]), width
+    small = held.copy_of(array, block, running.decay)
+    return small and stream.with_running(running.with_small(small, running.engine, _update_held))
+
+
+def _with_held(running: Running, members: Members, engine: Engine) -> Running | None:
+    """The same for floats of any kind, where looking at their values is no wait."""
+    table, shape = members.table, (members.count, members.n_rows, members.width)
+    is_plain = isinstance(engine, NumpyEngine) and table.epsilon and not members.is_weighted
+    if not (is_plain and held.is_small(shape)):
+        return None
+    rows = members.read(engine, slice(0, members.count)).astype(table.exact_dtype, copy=False)
+    small = held.copy_of(rows, shape, running.decay, table.dtype)
+    return small and running.with_small(small, engine, _update_held)
+
+
+def _update_held(
+    rows: Held, weights: Array | None, engine: Engine, merge: Merge, with_factor: bool
+) -> Summary:
+    (count, _, d), parts = rows.batches[0].block.shape, dict[int, Summary]()
+    epsilon = rows.epsilon
+
+    def add(piece: slice) -> None:
+        X = rows.rows(engine, piece)
+        each = None if weights is None else np.broadcast_to(weights, X.shape[:-1])
+        parts[piece.start] = _summarise(engine, X, each, epsilon, with_factor)
+
+    in_pieces(engine, count, d * max(rows.n_rows, d), add, engine)
+    return merge(joined([parts.pop(start) for start in sorted(parts)]), None)
+
+
 def _update(members: Members, engine: Engine, merge: Merge, with_factor: bool) -> Summary:
     """Each piece is merged as soon as it is summarised, while it is in the cache."""
     xp, parts = engine.xp, dict[int, Summary]()
 
+    def summarise(piece: slice, rows: slice) -> Summary:
+        X, weights = members.read(engine, piece, rows), members.read_weights(engine, piece, rows)
+        return _summarise(engine, X, weights, members.table.epsilon, with_factor)
+
     def add(piece: slice, row_spans: list[slice]) -> None:
-        each = (_summarise(members, engine, piece, rows, with_factor) for rows in row_spans)
+        each = (summarise(piece, rows) for rows in row_spans)
         parts[piece.start] = merge(functools.reduce(operator.add, each), piece)
 
     members.spread(engine, add, least=members.width**2, is_light=True)
@@ -169,11 +228,10 @@ def _update_groups(groups: Groups, engine: Engine, merge: Merge, with_factor: bo
 
 
 def _summarise(
-    members: Members, engine: Engine, piece: slice, rows: slice, with_factor: bool
+    engine: Engine, X: Array, weights: Array | None, epsilon: float, with_factor: bool
 ) -> Summary:
     xp = stacks.namespace_of(engine)
-    X, weights = members.read(engine, piece, rows), members.read_weights(engine, piece, rows)
-    summary, _, given, _ = _direct.summarise(engine, X, weights, members.table.epsilon, full=True)
+    summary, _, given, _ = _direct.summarise(engine, X, weights, epsilon, full=True)
     changes = {"typical": typical_squares(xp, some_rows(xp, given))}
     if with_factor:  # From the mean, since the first row may be an outlier that rounds the others.
         changes["origin"] = summary.mean

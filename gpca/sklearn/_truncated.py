@@ -180,7 +180,8 @@ class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             return mapped(by_model, X, width, device)
         dtype = np.result_type(table.exact_dtype, self._fitted().dtype)
         if table.is_narrow_float and dtype == np.float64:
-            by_model = RowMap(Affine(matrix, needs_double=True), None, None, "the model has").run
+            affine = Affine(matrix, np.zeros(matrix.shape[1]), needs_double=True)
+            by_model = RowMap(affine, None, None, "the model has").run
         return mapped(by_model, X, width, device, dtype)
 
     def _attribute(self, values: HostArray) -> NDArray[Any]:

@@ -1,0 +1,102 @@
+"""Batches that are too small to multiply yet, of a table or a stack.
+
+A product of few rows is slow for its size, and each ends with a merge. So small batches are checked
+and copied, and are summarised together once there are enough of them.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpca._backends import Array, Engine, HostArray
+from gpca._covariance.forgetting import WIDE
+from gpca._covariance.one_pass import LARGEST_SQUARES
+from gpca._inputs.rows import ONE_BLOCK
+from gpca._inputs.table import epsilon_of, finest
+
+# So many multiply at full speed. Narrow rows are held up to twice as many, to spread the cost of
+# the merge, while they still make one block.
+_USUAL_ROWS, MOST_ROWS = 4096, 8192
+_MOST_NUMBERS = 2**23  # Of wide rows or many members: 64 MiB in float64,
+_LEAST_ROWS = 256  # unless that is fewer rows of a table than this.
+# The weights of held rows differ by this factor at most, so that a sample of them finds the mean.
+_RANGE = 100
+# No sum of the squares of held rows can overflow if each value is below this.
+LARGEST = (LARGEST_SQUARES / (4 * MOST_ROWS)) ** 0.5
+# The name and the epsilon of each dtype that is held as it is. A name is slow to get.
+_FLOATS = {np.dtype(name): (name, epsilon_of(name)) for name in ("float32", "float64")}
+
+
+class Batch(NamedTuple):
+    block: Array  # (..., rows, features), in float32 or float64. Nothing else can write to it.
+    weights: HostArray | None  # Of a table's rows.
+    dtype: str  # As it was given.
+    epsilon: float
+    decay: Decimal  # At which it joined.
+
+
+class Held(NamedTuple):
+    batches: tuple[Batch, ...]
+    n_rows: int
+    # For a stack. Given these, their weights and an engine, it is an `Update`.
+    summarise: Callable[..., Any] | None = None
+
+    def has_room(self, shape: tuple[int, ...], decay: Decimal) -> bool:
+        """Whether a block of this shape may join at this decay."""
+        first = self.batches[0].decay
+        is_near = decay == first or 1 / _RANGE < float(WIDE.divide(decay, first)) < _RANGE
+        return is_near and self.n_rows + shape[-2] <= most_rows(shape)
+
+    @property
+    def epsilon(self) -> float:
+        return finest(*(batch.epsilon for batch in self.batches))
+
+    def weighed(self) -> tuple[Decimal, HostArray | None]:
+        """The decay of the heaviest batch, and what each row weighs at it, unless that is 1."""
+        blocks, given, _, _, decays = zip(*self.batches, strict=True)
+        heaviest, is_weighted = min(decays), any(each is not None for each in given)
+        if heaviest == max(decays) and not is_weighted:
+            return heaviest, None
+        lengths = [block.shape[-2] for block in blocks]
+        weights = np.repeat([float(WIDE.divide(heaviest, decay)) for decay in decays], lengths)
+        if is_weighted:
+            pairs = zip(lengths, given, strict=True)
+            weights *= np.concat([np.ones(n) if each is None else each for n, each in pairs])
+        return heaviest, weights
+
+    def rows(self, engine: Engine, members: slice = slice(None)) -> Array:
+        """Those of a table, or of some members of a stack, as one block."""
+        blocks = [batch.block for batch in self.batches]
+        if blocks[0].ndim > 2:
+            blocks = [block[members, ...] for block in blocks]
+        return blocks[0] if len(blocks) == 1 else engine.join_rows(blocks)
+
+
+def most_rows(shape: tuple[int, ...]) -> int:
+    """How many rows to hold of blocks like this one."""
+    if len(shape) > 2:
+        return min(_USUAL_ROWS, _MOST_NUMBERS // (shape[0] * shape[-1]))
+    if shape[-1] * MOST_ROWS <= ONE_BLOCK:
+        return MOST_ROWS
+    return max(_LEAST_ROWS, min(_USUAL_ROWS, _MOST_NUMBERS // shape[-1]))
+
+
+def is_small(shape: tuple[int, ...]) -> bool:
+    return 0 < 2 * shape[-2] <= most_rows(shape)
+
+
+def copy_of(
+    rows: Array, shape: tuple[int, ...], decay: Decimal, dtype: str | None = None
+) -> Batch | None:
+    """NumPy's floats as a block of this shape, unless it is large or a value in it may be bad.
+
+    `dtype` is the one that they were given in, if that is another.
+    """
+    if not ((kind := _FLOATS.get(rows.dtype)) and is_small(shape)):
+        return None
+    block = rows.copy().reshape(shape)
+    if not float(np.vdot(block, block)) < LARGEST:  # Nor is NaN.
+        return None
+    return Batch(block, None, *((dtype, epsilon_of(dtype)) if dtype else kind), decay)
