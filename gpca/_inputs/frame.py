@@ -30,19 +30,24 @@ class _Pandas:
         self._places = list(range(len(self.labels)))
 
     def pick(self, places: list[int]) -> Any:
-        """Choose the columns, and return a frame that shows their types."""
+        """Choose the columns, and return their dtypes' names, or else a frame that shows them."""
         # Picking from the whole frame would copy it, so each block is picked as it is read.
         self._has_all, self._places = places == self._places, places
-        first = self._picked(slice(0, 1), ALL)
-        plain = all(isinstance(t, np.dtype) and t.kind != "O" for t in set(first.dtypes))
+        every = self._frame.dtypes.tolist()
+        kinds = set(dtypes := [every[place] for place in places])
+        plain = all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in kinds)
         self._nulls = {} if plain else {"na_value": np.nan}  # Asking for this forces a copy.
         # Where a long frame's columns are stored apart, slicing them is twice as fast as `iloc`.
         self._columns = []
         if plain and len(self._frame) > _LONG:
+            first = self._picked(slice(0, 1), ALL)
             is_one_block = np.may_share_memory(first.to_numpy(), first.to_numpy())
             if not (self._has_all and is_one_block):
                 self._columns = [self.column(place).to_numpy() for place in range(len(places))]
-        return first.set_axis(range(len(places)), axis=1)
+        if plain and all(kind.char in "?bBhHiIlLqQefd" for kind in kinds):
+            names = {kind: kind.name for kind in kinds}  # narwhals takes 10 µs for each column.
+            return [names[kind] for kind in dtypes]
+        return self._picked(slice(0, 1), ALL).set_axis(range(len(places)), axis=1)
 
     def column(self, place: int) -> Any:
         return self._frame.iloc[:, self._places[place]]
@@ -71,7 +76,7 @@ class _Pandas:
         return part.to_numpy(dtype, **self._nulls)
 
     def _picked(self, rows: slice, columns: slice) -> Any:
-        part = self._frame.iloc[rows]
+        part = self._frame if rows == slice(0, len(self._frame)) else self._frame.iloc[rows]
         if self._has_all:
             return part if columns == ALL else part.iloc[:, columns]
         return part.iloc[:, self._places[columns]]
@@ -256,6 +261,8 @@ class FrameTable(Table):
 
     def _dtypes(self, picked: Any) -> list[str]:
         """The dtype of each column, once all are known to hold real numbers."""
+        if isinstance(picked, list):
+            return picked
         import narwhals as nw
 
         dtypes, refused = [], {}
