@@ -216,7 +216,17 @@ class Engine:
     def add_multiples(self, total: Array, terms: Sequence[tuple[Array, Any]]) -> None:
         """`total += term * factor` for each pair in turn, in float64. Both may broadcast."""
         for term, factor in terms:
-            total += self.xp.astype(term, total.dtype, copy=False) * factor
+            wide = self.xp.astype(term, total.dtype, copy=False)
+            total += wide if isinstance(factor, float) and factor == 1 else wide * factor
+
+    def elementwise(self, formula: Callable[..., Any], *operands: Any) -> Any:
+        """`formula(xp, *operands)`, in one launch where the library can compile it.
+
+        The operands are float64 arrays and floats. The formula is a module's own function, which
+        has only elementwise steps and no branch, and returns new arrays of one shape. Every step
+        must take an array: CuPy would work out one on floats alone in float16.
+        """
+        return formula(self.xp, *operands)
 
     def shift_and_sum(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None

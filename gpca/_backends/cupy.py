@@ -168,6 +168,9 @@ class CupyEngine(Engine):
     def add_multiples(self, total: Array, terms: Sequence[tuple[Array, Any]]) -> None:
         kernels.add_multiples(len(terms))(*(part for pair in terms for part in pair), total)
 
+    def elementwise(self, formula: Callable[..., Any], *operands: Any) -> Any:
+        return kernels.compiled(formula)(*operands)
+
     def shift_and_sum(
         self, block: Array, dtype: Any, shift: Array | None = None, factors: Array | None = None
     ) -> tuple[Array, Array]:

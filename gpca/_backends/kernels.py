@@ -9,6 +9,7 @@ the block and multiply both triangles.
 import enum
 import functools
 import math
+from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
@@ -115,6 +116,13 @@ def add_multiples(count: int) -> Any:
     inputs = ", ".join(f"T x{i}, float64 a{i}" for i in range(count))
     added = "".join(f" + a{i} * x{i}" for i in range(count))
     return cupy.ElementwiseKernel(inputs, "float64 y", f"y = y{added}", "add_multiples")
+
+
+@functools.cache
+def compiled(formula: Callable[..., Any]) -> Any:
+    """One kernel for `formula(cupy, *operands)`."""
+    name = formula.__name__.strip("_")
+    return cupy.fuse(kernel_name=name)(lambda *operands: formula(cupy, *operands))
 
 
 def _cublas() -> Any:

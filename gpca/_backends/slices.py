@@ -12,12 +12,13 @@ multiplication by using fast routines of matrix multiplication and its applicati
 import functools
 import math
 import threading
+from typing import Any
 
 import numpy as np
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
 
-# Slicing moves some 120 bytes for each number and 200 for each entry of the product, in about 110
+# Slicing moves some 120 bytes for each number and 150 for each entry of the product, in about 40
 # launches. By the cards' data sheets, that takes as long as float64 would for a block that is
 # narrower, shorter or smaller.
 LEAST_WIDTH, _LEAST_ROWS, _LEAST_WORK = 256, 512, 2**27
@@ -26,7 +27,7 @@ LEAST_WIDTH, _LEAST_ROWS, _LEAST_WORK = 256, 512, 2**27
 COST = 6
 _MOST_ROWS = 2**16  # A sum of twice as many products of bytes could overflow int32.
 _MULTIPLE = 32  # cuBLAS has refused sizes that aren't multiples of this, or given wrong numbers.
-_MOST_ENTRIES = 2**24  # In the products of one call. So many fill a card, and more take memory.
+_MOST_ENTRIES = 2**26  # In the products that are added at once, to read their sum once: 256 MiB.
 _LEAST_SIZE = 2.0**-500  # A column of zeros needs a unit too.
 _EXPONENT = 0x7FF << 52  # The bits of a float64 that give the power of two below it.
 # Of the largest sum that a run could have. It is 16 times what the pairs left out can come to.
@@ -59,9 +60,8 @@ class Slices:
     def __init__(self, engine: Engine, width: int, count: int) -> None:
         self._engine, self._count = engine, count
         # For each column: the squares of what rounding dropped, the most that the pairs which were
-        # left out come to, and the slack in its diagonal entry.
-        self._account = engine.zeros(3, width)
-        self._misfit = engine.zeros()  # The largest error along `_probe`, over its slack.
+        # left out come to, the slack in its diagonal entry, and the worst `misfit` of any run.
+        self._account = [engine.zeros(width)] * 4
         self._probe = engine.from_host(np.cos(np.arange(width)))  # It has no pattern.
 
     def gram(self, block: Array) -> Array:
@@ -77,29 +77,23 @@ class Slices:
             pass  # Leaving the handler frees the memory of the failed try.
         return engine.gram(block)
 
-    def error_bounds(self, squares: Array, rounding: float) -> tuple[Array, Array]:
+    def error_bounds(self, diagonal: Array, squares: Array, rounding: float) -> tuple[Array, Array]:
         """The relative error that slicing brings to a variance, and each column's absolute one.
 
         Moving the data by squares e moves a variance λ by 2 √(λ e), which is at most 2 θ λ or
         2 e / θ for any share θ. We take the least θ that gives no column more than `rounding`
         of its squares, so that small variances are resolved as well as they are in float64.
-        """
-        xp, (dropped, left_out, _) = self._engine.xp, self._account
-        needed = xp.max(dropped / (squares + SMALLEST_NORMAL)) / rounding + rounding
-        share = xp.minimum(needed, xp.full_like(needed, _LARGEST_SHARE))
-        return 2 * share, 2 * dropped / share + left_out
 
-    def is_sound(self, diagonal: Array, squares: Array) -> Array:
-        """Whether the sum of the products agrees with the squares, which were found apart."""
-        xp, (dropped, _, slack) = self._engine.xp, self._account
-        moved = xp.sqrt(dropped) * (2 * xp.sqrt(squares) + xp.sqrt(dropped))
-        allowed = moved + slack + 16 * _SLACK * squares + _LEAST_SIZE**2
-        return xp.maximum(xp.max(xp.abs(diagonal - squares) / allowed), self._misfit) <= 1
+        The first is infinite if the products disagree with the squares, which were found apart.
+        """
+        engine, (dropped, left_out, slack, misfit) = self._engine, self._account
+        operands = diagonal, squares, dropped, slack, misfit, rounding
+        share = engine.xp.max(engine.elementwise(_least_share, *operands))
+        return 2 * share, engine.elementwise(_column_errors, dropped, left_out, share)
 
     def _sliced_gram(self, run: Array) -> Array:
         engine, xp, count, (rows, width) = self._engine, self._engine.xp, self._count, run.shape
-        least, greatest = engine.column_range(run)
-        largest = xp.maximum(-least, greatest) * (128 / 127) + _LEAST_SIZE  # A byte ends at 127.
+        largest = engine.elementwise(_largest, *engine.column_range(run))
         unit = (largest.view(xp.int64) & _EXPONENT).view(xp.float64) * 2.0 ** (2 - 8 * count)
         # Adding 1.5 · 2⁵² rounds a float64 to a whole number, which is then in its low bytes.
         # Adding 128 for each of them too makes every byte the slice's own value plus 128.
@@ -107,23 +101,22 @@ class Slices:
         rounded = run + magic
         stack = self._stacked(rounded)
         half = self._half_product(stack)[:width, :width]
-        product = half + half.T
+        product = engine.elementwise(_whole_product, half, half.T, unit, unit[:, None])
         rounded -= magic
 
         # The diagonal is checked at the end of the pass. This checks the other entries.
-        slack = rows * 4.0 ** (8 * count - 1) * _SLACK
-        scores = rounded @ (self._probe / unit)
-        misfit = xp.abs(self._probe @ product @ self._probe - scores @ scores) / (slack * width)
-        self._misfit = xp.maximum(self._misfit, misfit)
+        slack, probe = rows * 4.0 ** (8 * count - 1) * _SLACK, self._probe / unit
+        scores = rounded @ probe
+        misfit = (xp.sum(product @ probe * probe) - xp.sum(scores * scores)) / (slack * width)
 
         rounded -= run
-        dropped, left_out = (
-            engine.sums_and_squares(rounded)[1, :],
-            self._left_out(stack, rows)[:width],
+        dropped = engine.sums_and_squares(rounded)[1, :]
+        # The terms left out are S₀ᵀ S₀ of four slices, and of five 512 S₁ᵀ S₀ too.
+        lowest = engine.sums_and_squares(stack[0].T)[1, :width]
+        factors = float(count >= 4), 512 * 128 * rows**0.5 * (count >= 5)
+        self._account = engine.elementwise(
+            _added, *self._account, unit, dropped, lowest, *factors, slack, misfit
         )
-        self._account += xp.stack([dropped, left_out * unit * unit, slack * unit * unit])
-        product *= unit
-        product *= unit[:, None]
         return product
 
     def _stacked(self, rounded: Array) -> Array:
@@ -132,9 +125,8 @@ class Slices:
         digits = xp.reshape(xp.reshape(rounded, (-1,)).view(xp.int8), (rows, width, 8))
         padded = (math.ceil(size / _MULTIPLE) * _MULTIPLE for size in (width, rows))
         stack = self._engine.zeros(count, *padded, dtype=xp.int8)
-        filled = stack[:, :width, :rows]
-        filled[...] = xp.permute_dims(digits[:, :, :count], (2, 1, 0))
-        filled ^= -128
+        slices = xp.permute_dims(digits[:, :, :count], (2, 1, 0))
+        xp.bitwise_xor(slices, -128, out=stack[:, :width, :rows])
         return stack
 
     def _half_product(self, stack: Array) -> Array:
@@ -156,11 +148,44 @@ class Slices:
                     terms.clear()
         return half
 
-    def _left_out(self, stack: Array, rows: int) -> Array:
-        """A bound on the terms left out: S₀ᵀ S₀ of four slices, and of five 512 S₁ᵀ S₀ too."""
-        lowest = self._engine.sums_and_squares(stack[0].T)[1, :]
-        crossed = 2 * 256 * 128 * self._engine.xp.sqrt(rows * lowest)
-        return lowest * (self._count >= 4) + crossed * (self._count >= 5)
+
+# The formulas for `Engine.elementwise`.
+
+
+def _largest(xp: Any, least: Array, greatest: Array) -> Array:
+    return xp.maximum(-least, greatest) * (128 / 127) + _LEAST_SIZE  # A byte ends at 127.
+
+
+def _whole_product(xp: Any, half: Array, mirrored: Array, unit: Array, row_unit: Array) -> Array:
+    product = half + mirrored
+    product *= unit
+    product *= row_unit
+    return product
+
+
+def _added(xp: Any, *operands: Any) -> tuple[Array, ...]:
+    """The account, with one more run."""
+    so_far, (unit, dropped, lowest, of_own, of_crossed, slack, misfit) = operands[:4], operands[4:]
+    left_out = of_own * lowest + of_crossed * xp.sqrt(lowest)
+    return (
+        so_far[0] + dropped,
+        so_far[1] + left_out * unit * unit,
+        so_far[2] + slack * unit * unit,
+        xp.maximum(so_far[3], xp.abs(misfit)),
+    )
+
+
+def _least_share(xp: Any, *operands: Any) -> Array:
+    diagonal, squares, dropped, slack, misfit, rounding = operands
+    needed = dropped / (squares + SMALLEST_NORMAL) / rounding + rounding
+    moved = xp.sqrt(dropped) * (2 * xp.sqrt(squares) + xp.sqrt(dropped))
+    allowed = moved + slack + 16 * _SLACK * squares + _LEAST_SIZE**2
+    is_sound = (xp.abs(diagonal - squares) <= allowed) & (misfit <= 1)
+    return xp.where(is_sound, xp.where(needed < _LARGEST_SHARE, needed, _LARGEST_SHARE), math.inf)
+
+
+def _column_errors(xp: Any, dropped: Array, left_out: Array, share: Array) -> Array:
+    return 2 * dropped / share + left_out
 
 
 @functools.cache

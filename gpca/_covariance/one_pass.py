@@ -9,7 +9,7 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -153,16 +153,17 @@ class _Pass:
     def in_double(self, shift: Array | None) -> tuple[Summary, bool]:
         engine, xp, slices = self.rows.engine, self.rows.engine.xp, self._slices()
         products, extremes = self._sum(shift, self._step(single=False), single=False, slices=slices)
+        share, errors = products.errors(DOUBLE_ROUNDING)
         checks = [xp.max(products.squares), self._miss(products)]
-        largest, missed, *rounding = engine.fetch(
-            *checks, *([products.rounding_of_slices()] if slices else [])
-        )
+        largest, missed, *rounding = engine.fetch(*checks, *([] if share is None else [share]))
         if not largest < LARGEST_SQUARES:
             refuse_overflow(self.rows)
         if math.inf in rounding:
             distrust(engine)
             return self.in_double(shift)
-        summary = self._centre(products, shift, extremes, float(max([DOUBLE_ROUNDING, *rounding])))
+        summary = self._centre(
+            products, shift, extremes, float(max([DOUBLE_ROUNDING, *rounding])), errors
+        )
         return summary, bool(missed > 0)
 
     def in_single(self, sample: Sample, shifted: bool) -> tuple[Summary, bool]:
@@ -252,28 +253,48 @@ class _Pass:
 
     def _miss(self, products: Products) -> Array:
         """A number that is positive if the shift was far from the mean in some column."""
-        root = products.sums / self.rows.total_weight**0.5
-        return self.rows.engine.xp.max(root * root - products.squares * _MISSED)
+        engine, root = self.rows.engine, self.rows.total_weight**0.5
+        return engine.xp.max(engine.elementwise(_excess, products.sums, products.squares, root))
 
     def _centre(
-        self, products: Products, shift: Array | None, extremes: Array | None, rounding: float
+        self,
+        products: Products,
+        shift: Array | None,
+        extremes: Array | None,
+        rounding: float,
+        errors: Array | None = None,
     ) -> Summary:
         rows, engine, xp = self.rows, self.rows.engine, self.rows.engine.xp
-        root = products.sums / rows.total_weight**0.5
+        weight = float(rows.total_weight)
+        offset, root, negated = engine.elementwise(_of_sums, products.sums, weight, weight**0.5)
         if (scatter := products.matrix) is None:
             scatter = products.squares - root * root
         else:
-            engine.add_multiples(scatter, [(root[:, None], -root[None, :])])
-        varies = xp.astype(products.squares > 0, xp.float64)
+            engine.add_multiples(scatter, [(root[:, None], negated[None, :])])
+        errors = products.errors(rounding)[1] if errors is None else errors
         return Summary(
             engine=engine,
             n_samples=rows.n_samples,
             total_weight=rows.total_weight,
             epsilon=rows.table.epsilon,
             origin=xp.zeros_like(root) if shift is None else engine.cast(shift, xp.float64),
-            offset=products.sums / rows.total_weight,
+            offset=offset,
             scatter=scatter,
             rounding=rounding,
-            column_errors=products.column_errors(rounding) + varies * TRACE,
+            column_errors=engine.elementwise(_with_trace, errors, products.squares),
             extremes=extremes,
         )
+
+
+def _of_sums(xp: Any, sums: Array, weight: float, root_weight: float) -> tuple[Array, ...]:
+    """Their mean, and the two rows whose outer product takes it out of the scatter."""
+    root = sums / root_weight
+    return sums / weight, root, -root
+
+
+def _excess(xp: Any, sums: Array, squares: Array, root_weight: float) -> Array:
+    return (sums / root_weight) ** 2 - squares * _MISSED
+
+
+def _with_trace(xp: Any, errors: Array, squares: Array) -> Array:
+    return xp.where(squares > 0, errors + TRACE, errors)

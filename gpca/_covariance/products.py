@@ -43,7 +43,8 @@ class Products:
         self.dtype = engine.xp.float32 if single else engine.xp.float64
         self._is_full = full
         self.matrix: Array | None = None  # The first block's own product starts the sum.
-        self.largest = engine.zeros(width)  # Each column's largest squares in a float32 block.
+        # Each column's largest squares in a float32 block.
+        self.largest: Array = engine.zeros(width) if single else None
 
     @property
     def sums(self) -> Array:
@@ -97,23 +98,21 @@ class Products:
         self._totals += other._totals
         if other.matrix is not None:
             self._add_product(other.matrix)
-        self.largest = self._engine.xp.maximum(self.largest, other.largest)
+        if self._single:
+            self.largest = self._engine.xp.maximum(self.largest, other.largest)
         return self
 
-    def column_errors(self, rounding: float) -> Array:
-        """The absolute error that each column brings to products of this relative error."""
-        if self._slices:
-            errors = self._slices.error_bounds(self.squares, DOUBLE_ROUNDING)[1]
-            return errors + DOUBLE_ROUNDING * self.squares
-        return rounding * self.squares
+    def errors(self, rounding: float) -> tuple[Array | None, Array]:
+        """The relative error of any slices, and the absolute one that each column brings.
 
-    def rounding_of_slices(self) -> Array:
-        """The relative error of the products. It is infinite if the card gave a wrong one."""
-        assert self._slices
-        xp = self._engine.xp
-        share, _ = self._slices.error_bounds(self.squares, DOUBLE_ROUNDING)
-        is_sound = self._slices.is_sound(xp.linalg.diagonal(self.matrix), self.squares)
-        return xp.where(is_sound, share, xp.full_like(share, xp.inf))
+        `rounding` is that of plain products. The first is infinite if the card gave a wrong one.
+        """
+        if not self._slices:
+            return None, rounding * self.squares
+        diagonal = self._engine.xp.linalg.diagonal(self.matrix)
+        share, errors = self._slices.error_bounds(diagonal, self.squares, rounding)
+        self._engine.add_multiples(errors, [(self.squares, rounding)])
+        return share, errors
 
 
 def merged(runs: list[Products]) -> Products:

@@ -17,7 +17,7 @@ UNKNOWN = 1e300  # As a typical square, it is too large to show any outlier.
 # The smallest quarter of fewer rows may be tiny by chance, so it counts as this many times larger.
 _ENOUGH_ROWS, _BY_CHANCE = 16, 1e6
 _GOLDEN = 0.6180339887  # Its multiples by square numbers have fractions that look random.
-_GRID = 4  # A float32 shift is a multiple of a power of two that is at most deviation / _GRID.
+_GRID = 4  # A float32 shift is a multiple of a power of two near deviation / _GRID.
 
 
 class Sample:
@@ -27,13 +27,15 @@ class Sample:
         self._engine, values = rows.engine, rows.sample()
         self._values = values
         first = values[0, :]  # Measured from the first row, the mean of a constant column is exact.
-        moments = self._engine.sums_and_squares(values, first) / values.shape[0]
-        self.mean = first + moments[0, :]
-        self.variance = moments[1, :] - moments[0, :] * moments[0, :]
+        totals = self._engine.sums_and_squares(values, first)
+        self.mean, self.variance = self._engine.elementwise(
+            _moments, first, totals[0, :], totals[1, :], float(values.shape[0])
+        )
 
     def typical(self) -> Array:
-        xp = stacks.namespace_of(self._engine)
-        return typical_squares(xp, some_rows(xp, self._values))
+        xp, is_queued = stacks.namespace_of(self._engine), self._engine.traits.is_queued
+        # To pick some rows would take a GPU longer than to read them all.
+        return typical_squares(xp, self._values if is_queued else some_rows(xp, self._values))
 
     def has_small_mean(self, *, single: bool) -> bool:
         """Whether the products would lose little with no shift at all."""
@@ -47,11 +49,19 @@ class Sample:
 
         Their float32 products then round little, or not at all.
         """
-        xp, varies = self._engine.xp, self.variance > 0
-        ones = xp.ones_like(self.variance)
-        grid = 2 ** xp.floor(xp.log2(xp.where(varies, self.variance, ones)) / 2) / _GRID
-        grid = xp.maximum(grid, ones) if whole else grid
-        return xp.where(varies, xp.round(self.mean / grid) * grid, self.mean)
+        return self._engine.elementwise(_rounded, self.mean, self.variance, 1.5 * whole)
+
+
+def _moments(xp: Any, first: Array, sums: Array, squares: Array, n: float) -> tuple[Array, Array]:
+    offset = sums / n
+    return first + offset, squares / n - offset * offset
+
+
+def _rounded(xp: Any, mean: Array, variance: Array, least: float) -> Array:
+    """Adding 2⁵² steps rounds a float64 to the power of two below one. From 1.5, that is whole."""
+    step = xp.sqrt(xp.abs(variance)) / _GRID
+    magic = xp.where(step < least, least, step) * 2.0**52
+    return mean + magic - magic
 
 
 def some_rows(xp: Any, X: Array) -> Array:

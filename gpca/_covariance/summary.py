@@ -61,26 +61,25 @@ class Summary:
 
     def between(self, other: "Summary") -> Array:
         """The row whose square the two sets of rows add to their own scatters, once joined."""
-        _, light, heavy = self._weighed(other)
-        share = heavy / stacks.either(self.engine.xp, heavy > 0, heavy + light, 1.0)
-        return self._step(other) * (share * light) ** 0.5
+        return self._step(other) * self._reduced_weight(other) ** 0.5
 
     def __add__(self, other: "Summary") -> "Summary":
         """Chan, Golub and LeVeque's update, with the mean kept in two parts."""
         engine, xp, other = self.engine, stacks.namespace_of(self.engine), other.on(self.engine)
-        between, step = self.between(other), self._step(other)
+        between = (step := self._step(other)) * self._reduced_weight(other) ** 0.5
         scatter = between[..., :, None] * between[..., None, :]
-        scatter += self.scatter
-        scatter += other.scatter
-        errors = self.column_errors + other.column_errors + 8 * DOUBLE * between**2
-        errors = xp.hypot(errors, _MERGE_ROUNDING * stacks.diagonal(xp, scatter))
+        engine.add_multiples(scatter, [(self.scatter, 1.0), (other.scatter, 1.0)])
+        both = self.column_errors, other.column_errors
+        errors = engine.elementwise(_merged_errors, *both, between, stacks.diagonal(xp, scatter))
 
         # The mean is moved from the heavier side, since the other may be far off or have no rows.
         is_heavier, light, heavy = self._weighed(other)
         either = functools.partial(stacks.either, xp)
         share = either(is_heavier, light, -light) / either(heavy > 0, heavy + light, 1.0)
         offset = either(is_heavier, self.offset, other.offset) + step * share
-        origin, offset = two_sum(either(is_heavier, self.origin, other.origin), offset)
+        origin, offset = engine.elementwise(
+            _two_sum, either(is_heavier, self.origin, other.origin), offset
+        )
 
         factor = None
         if self.factor is not None and other.factor is not None:
@@ -103,6 +102,10 @@ class Summary:
 
     def _step(self, other: "Summary") -> Array:
         return (other.origin - self.origin) + (other.offset - self.offset)
+
+    def _reduced_weight(self, other: "Summary") -> Any:
+        _, light, heavy = self._weighed(other)
+        return heavy / stacks.either(self.engine.xp, heavy > 0, heavy + light, 1.0) * light
 
     def _weighed(self, other: "Summary") -> tuple[Any, Any, Any]:
         """Whether this is the heavier of the two, and the lesser and the greater weight."""
@@ -160,6 +163,14 @@ def two_sum(first: Array, second: Array) -> tuple[Array, Array]:
     total = first + second
     part = total - first
     return total, (first - (total - part)) + (second - part)
+
+
+def _merged_errors(xp: Any, mine: Array, theirs: Array, between: Array, diagonal: Array) -> Array:
+    return xp.hypot(mine + theirs + 8 * DOUBLE * between**2, _MERGE_ROUNDING * diagonal)
+
+
+def _two_sum(xp: Any, first: Array, second: Array) -> tuple[Array, Array]:
+    return two_sum(first, second)
 
 
 def widest(engine: Engine, ranges: list[Array | None]) -> Array | None:

@@ -180,8 +180,10 @@ class Rows:
         for start in starts:
             span = slice(start, min(start + length, table.n_rows))
             block = self.engine.adopt(sparse.dense(self._read(span)), table.home)
-            parts.append(self.engine.cast(self._kept(block, span), xp.float64))
-        return parts[0] if runs == 1 else xp.concat(parts)
+            parts.append(self._kept(block, span))
+        if len({part.dtype for part in parts}) > 1 or not self.engine.traits.is_queued:
+            parts = [self.engine.cast(part, xp.float64) for part in parts]
+        return self.engine.cast(parts[0] if runs == 1 else xp.concat(parts), xp.float64)
 
     def can_stay_on_device(self, spare: float) -> bool:
         """Whether the table is on the device, or would leave `spare` bytes free if it were."""

@@ -44,9 +44,9 @@ KINDS = ["normal", "heavy tails", "stuck rows", "units", "mostly tiny", "at the 
 def test_the_bounds_cover_the_error_of_every_entry(kind, count, monkeypatch):
     X = table(kind)
     products, exact = sliced(X, count, monkeypatch), (X.T.astype(np.longdouble) @ X).astype(float)
-    assert products.rounding_of_slices() <= 3e-8
-    errors = products.column_errors(DOUBLE_ROUNDING)
-    bounds = np.sqrt(products.rounding_of_slices() * exact.diagonal() + errors)
+    share, errors = products.errors(DOUBLE_ROUNDING)
+    assert share <= 3e-8
+    bounds = np.sqrt(share * exact.diagonal() + errors)
     assert np.all(np.abs(products.matrix - exact) <= np.outer(bounds, bounds))
     assert errors[3] == 0
     np.testing.assert_array_equal(products.matrix, products.matrix.T)
@@ -54,14 +54,14 @@ def test_the_bounds_cover_the_error_of_every_entry(kind, count, monkeypatch):
 
 def test_five_slices_resolve_small_variances_as_float64_does(monkeypatch):
     products = sliced(table("normal"), 5, monkeypatch)
-    assert np.all(products.column_errors(DOUBLE_ROUNDING) <= 4 * DOUBLE_ROUNDING * products.squares)
+    assert np.all(products.errors(DOUBLE_ROUNDING)[1] <= 4 * DOUBLE_ROUNDING * products.squares)
 
 
 def test_two_slices_are_exact_for_shifted_bytes_of_any_length(monkeypatch):
     X = np.random.default_rng(0).choice([-255.0, 255.0, 1.0], (140_000, 2))
     products = sliced(X, 2, monkeypatch)
     np.testing.assert_array_equal(products.matrix, X.T @ X)
-    assert products.rounding_of_slices() <= 2 * DOUBLE_ROUNDING
+    assert products.errors(DOUBLE_ROUNDING)[0] <= 2 * DOUBLE_ROUNDING
 
 
 def test_wide_slices_are_multiplied_a_few_at_a_time_with_the_same_result(monkeypatch):

@@ -59,13 +59,15 @@ def test_an_update_does_its_product_in_int8(emulator, dtype, n_batches, most):
     assert_covariance(found, X)
 
 
-def test_a_square_update_adds_its_products_in_place(emulator):
-    X = cupy.asarray(singles(1024, 1024).astype(np.float16))
+@pytest.mark.parametrize("side", [512, 1024])
+def test_a_square_update_moves_few_bytes_in_few_launches(emulator, side):
+    X = cupy.asarray(singles(side, side).astype(np.float16))
     moments = gpca.Moments().update(X)
     _ = moments.mean
     _, counts = emulator.count(lambda: moments.update(X).mean)
     assert counts.int8_ops > 0
-    assert (counts.kernel_bytes + counts.library_bytes) / X.size <= 460
+    assert (counts.kernel_bytes + counts.library_bytes) / X.size <= 400
+    assert counts.launches <= 100
 
 
 def test_single_precision_takes_fewer_slices_and_counts_what_they_drop(emulator):

@@ -83,10 +83,8 @@ class _Gram:
 
     def spectra(self) -> Iterator[Spectrum]:
         problem, engine = self.problem, self._engine
-        products, rounding = self._form()
-        noise, self._squares = (
-            engine.fetch(products.column_errors(rounding), products.squares) * self._factor
-        )
+        products, rounding, errors = self._form()
+        noise, self._squares = engine.fetch(errors, products.squares) * self._factor
         matrix: Array = products.matrix
         matrix *= self._factor
         matrix -= (matrix @ self._unit)[:, None] * self._unit
@@ -150,8 +148,8 @@ class _Gram:
 
         self._rows.scan(store, self._step, self._scratch, columns=True)
 
-    def _form(self) -> tuple[Products, float]:
-        """The products of the prepared rows, and their relative error."""
+    def _form(self) -> tuple[Products, float, Array]:
+        """The products of the prepared rows, their relative error, and each row's absolute one."""
         rows, engine, size = self._rows, self._engine, self._rows.n_samples
         slices = slices_for(engine, size, "float32") if self._sliced else None
 
@@ -162,12 +160,13 @@ class _Gram:
             return products
 
         products = merged(rows.scan(accumulate, self._step, self._scratch, columns=True))
-        if not slices:
-            return products, SINGLE_ROUNDING if self._single else DOUBLE_ROUNDING
-        if (rounding := float(engine.to_host(products.rounding_of_slices()))) == np.inf:
+        share, errors = products.errors(
+            rounding := SINGLE_ROUNDING if self._single else DOUBLE_ROUNDING
+        )
+        if share is not None and (rounding := float(engine.to_host(share))) == np.inf:
             distrust(engine)
             return self._form()
-        return products, rounding
+        return products, rounding, errors
 
     def _centred(self, vectors: Array) -> Array:
         return vectors - (vectors @ self._unit)[:, None] * self._unit
