@@ -161,11 +161,12 @@ def fit(
     is_plain = is_plain and is_on_host and names is None and not progress
     if is_plain and _is_small_array(array := X if type(X) is np.ndarray else as_numpy(X), request):
         request.check_shape(*array.shape)
-        with HOST.scope():
+        engine = HOST if array is X else FOR_TENSORS
+        with HOST.scope(), engine.quietly(min(array.shape)):
             result = _direct.solve(array, None, request, _EPSILONS[array.dtype.char])
         if result:
             if array is not X:
-                result = result._replace(ran_on=(FOR_TENSORS.backend, FOR_TENSORS.device))
+                result = result._replace(ran_on=(engine.backend, engine.device))
             return _model(result, request, whiten)
         solve = _decomposition.solve
 
@@ -198,7 +199,7 @@ def _fit_table(table: Table, request: Request, reading: Reading, solve: Solve) -
     request, unread = request.for_columns(table.names), table.before_reading()
     work = table.n_rows * table.width * unread.density * min(table.n_rows, table.width)
     engine = for_fitting(choose_engine(reading.device, table.home, work))
-    with engine.scope():
+    with engine.scope(), engine.quietly(min(table.n_rows, table.width)):
         rows = Rows(table, engine, reading.sample_weight, reading.progress)
         _check_rows(rows, request)
         if unread is not table or reading.missing != "raise":

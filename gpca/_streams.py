@@ -123,7 +123,7 @@ def _solve(stream: Stream, request: Request, reading: Reading, device: Device = 
         )
     work = 10 * width**3  # About the multiplications of a full eigendecomposition.
     engine = for_fitting(choose_engine(device, summary.engine, work))
-    with engine.scope():
+    with engine.scope(), engine.quietly(width):
         engine.check_room_for_covariance(width)
         names = reading.names_for(width, stream.names)
         column_name = functools.partial(name_column, names)

@@ -1,7 +1,7 @@
 """Fits: of tensors, frames and stacks, and through the estimators."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ def calls(bench: Bench) -> Iterator[Call]:
     yield _tensor(tensor(bench, 4_096, 384), 16)
     yield _tensor(tensor(bench, 100_000, 256), 32)
     yield _tensor(tensor(bench, 8, 512, 768).to(torch.bfloat16), 64)
+    yield _while_training(_tensor(tensor(bench, 4_096, 384), 16), bench.size(40, least=2))
     yield _low_rank(bench)
     yield _loose(bench, 3_072, 768)
     yield _loose(bench, 768, 768)
@@ -51,6 +52,25 @@ def _tensor(X: Any, k: int) -> Call:
         _EIGH,
         lambda: eigh_of(flat, k),
         each_against(variances_of(flat, k)),
+    )
+
+
+def _while_training(call: Call, n_steps: int) -> Call:
+    """The whole loop is timed, since threads that a call leaves spinning slow the next steps."""
+    nn, batch = need("torch").nn, need("torch").ones(256, 256)
+    network = nn.Sequential(nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 256))
+
+    def train(fit: Callable[[], Any]) -> Any:
+        for step in range(n_steps):
+            if not step % 10:
+                found = fit()
+            network(batch).square().mean().backward()
+        return found
+
+    return call._replace(
+        name=f"{call.name}, in every tenth of {n_steps} training steps",
+        ours=lambda: train(call.ours),
+        theirs=lambda: train(call.theirs),
     )
 
 

@@ -10,6 +10,7 @@ A library that does a primitive better subclasses `Engine`, as `docs/architectur
 
     traits.py                          what kind of device it is, and what its steps cost
     numpy.py, threads.py, memory.py    the host, its threads and its free memory
+    beside_torch.py                    NumPy for a CPU tensor, without slowing torch
     cupy.py, kernels.py, kernels.cu    CuPy, and its steps on a block
     torch.py, torch_cuda.py            PyTorch, and what it does differently on CUDA
     slabs.py                           how both GPU backends cut up a product
@@ -21,8 +22,9 @@ A library that does a primitive better subclasses `Engine`, as `docs/architectur
 """
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine, HostArray
+from gpca._backends.beside_torch import FOR_TENSORS
 from gpca._backends.interrupts import guarded
-from gpca._backends.numpy import FOR_TENSORS, HOST, NumpyEngine
+from gpca._backends.numpy import HOST, NumpyEngine
 from gpca._backends.select import (
     Backend,
     Device,

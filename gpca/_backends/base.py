@@ -180,16 +180,20 @@ class Engine:
         """A context for many calls of `spread` with only short steps between them."""
         return nullcontext()
 
+    def quietly(self, side: int) -> AbstractContextManager[Any]:
+        """A context for steps on matrices of this side, that must not slow the caller's library."""
+        return nullcontext()
+
+    def shared_rows(self, n_rows: int, width: int) -> int:
+        """The most rows in one product, for every thread to have one while `quietly` lasts."""
+        return n_rows
+
     def cast(self, block: Array, dtype: Any) -> Array:
         return self.xp.astype(block, dtype, copy=False)
 
     def transposed(self, matrix: Array) -> Array:
         """`matrix.T`, laid out to be the right-hand side of many products."""
         return matrix.T
-
-    def join_rows(self, blocks: Sequence[Array]) -> Array:
-        """The rows of all, for float64 arithmetic. They may be widened as they are copied."""
-        return self.xp.concat(blocks, axis=-2)
 
     def subtract(self, block: Array, row: Array) -> Array:
         """`block - row` in the row's dtype."""

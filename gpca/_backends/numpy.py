@@ -3,7 +3,7 @@
 import functools
 import importlib.util
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -103,11 +103,6 @@ class NumpyEngine(Engine):
         aligned = empty(matrix.T.shape, matrix.dtype)  # A sparse product reads its rows at random.
         aligned[...] = matrix.T
         return aligned
-
-    def join_rows(self, blocks: Sequence[Array]) -> Array:
-        *stack, _, width = blocks[0].shape
-        joined = empty((*stack, sum(block.shape[-2] for block in blocks), width))
-        return np.concat(blocks, axis=-2, out=joined)
 
     def subtract(self, block: Array, row: Array) -> Array:
         block = _widened(block) if block.dtype == np.float16 else block
@@ -315,6 +310,3 @@ def _sums(block: Array, factors: Array | None) -> Array:
 
 
 HOST, _FUSED_HOST = NumpyEngine(), _FusedEngine()
-# torch has no symmetric product, and its threads would compete with those of NumPy's BLAS. So NumPy
-# fits a CPU tensor, in the tensor's own memory.
-FOR_TENSORS = NumpyEngine("torch")

@@ -15,8 +15,9 @@ import numpy as np
 
 from gpca._backends import sparse
 from gpca._backends.base import Engine
+from gpca._backends.beside_torch import FOR_TENSORS
 from gpca._backends.interrupts import guarded
-from gpca._backends.numpy import FOR_TENSORS, HOST
+from gpca._backends.numpy import HOST
 from gpca._warnings import FallbackWarning, Refused, warn
 
 Device: TypeAlias = Any  # None, a name, a GPU's index, or an array's own `device`.

@@ -10,6 +10,7 @@ Data that is seen a batch at a time takes the same step:
 
     stream.py       all that is known of the batches so far, which is the state of both `Moments`
     running.py      their growing summary
+    held.py         the small ones, until there are enough to multiply
     forgetting.py   how its rows come to count for less
     given.py        a summary from a covariance that was computed elsewhere
 """

@@ -25,6 +25,7 @@ _LEAST_ROWS = 256  # unless that is fewer rows of a table than this.
 _RANGE = 100
 # No sum of the squares of held rows can overflow if each value is below this.
 LARGEST = (LARGEST_SQUARES / (4 * MOST_ROWS)) ** 0.5
+_LONGEST_DOT = 10_000  # OpenBLAS wakes its threads for a longer one.
 # The name and the epsilon of each dtype that is held as it is. A name is slow to get.
 _FLOATS = {np.dtype(name): (name, epsilon_of(name)) for name in ("float32", "float64")}
 
@@ -71,7 +72,7 @@ class Held(NamedTuple):
         blocks = [batch.block for batch in self.batches]
         if blocks[0].ndim > 2:
             blocks = [block[members, ...] for block in blocks]
-        return blocks[0] if len(blocks) == 1 else engine.join_rows(blocks)
+        return blocks[0] if len(blocks) == 1 else engine.xp.concat(blocks, axis=-2)
 
 
 def most_rows(shape: tuple[int, ...]) -> int:
@@ -97,6 +98,7 @@ def copy_of(
     if not ((kind := _FLOATS.get(rows.dtype)) and is_small(shape)):
         return None
     block = rows.copy().reshape(shape)
-    if not float(np.vdot(block, block)) < LARGEST:  # Nor is NaN.
+    size = np.vdot(block, block) if block.size <= _LONGEST_DOT else max(block.max(), -block.min())
+    if not float(size) < LARGEST:  # Nor is NaN.
         return None
     return Batch(block, None, *((dtype, epsilon_of(dtype)) if dtype else kind), decay)

@@ -213,7 +213,8 @@ class _Pass:
         if single and self._has_whole_numbers and rows.table.dtype.endswith("int8"):
             return _EXACT_ROWS
         is_halved = not single and rows.table.n_rows * width >= _LARGE_TABLE
-        return max(step, _BLOCK_NUMBERS // (1 + is_halved) // width)
+        step = max(step, _BLOCK_NUMBERS // (1 + is_halved) // width)
+        return min(step, rows.engine.shared_rows(rows.table.n_rows, width))
 
     def _sum(
         self, shift: Array | None, step: int, *, single: bool, slices: Slices | None = None

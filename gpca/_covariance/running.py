@@ -139,7 +139,7 @@ class Running(NamedTuple):
             return self
         with self.engine.scope():
             self.follow()
-            return self._released(self.engine)
+        return self._released(self.engine)
 
     def total(self) -> Summary | None:
         """The summary of every row at its present weight, ready for the caller's stream."""
@@ -165,7 +165,7 @@ class Running(NamedTuple):
             WIDE.multiply(self.decay, WIDE.divide(joined, other.decay))
             for joined in (other.summary_decay, other.weight_decay)
         )
-        with engine.scope():
+        with engine.scope(), engine.quietly(theirs.origin.shape[-1]):
             self.follow()
             # The rows that weigh more on average are taken to be the newer.
             is_newer = (
@@ -195,8 +195,7 @@ class Running(NamedTuple):
         """Ready to hold more rows. If making room waits, any download under way ends meanwhile."""
         if not self.held or self.held.has_room(shape, self.decay):
             return self
-        with engine.scope():
-            return self._released(engine)
+        return self._released(engine)
 
     def _with_held(self, rows: Rows, block: Array) -> "Running":
         weights = rows.kept_weights() if rows.is_weighted else None
@@ -228,13 +227,14 @@ class Running(NamedTuple):
         """With the held batches moved into the summary."""
         assert self.held
         (decay, weights), batches = self.held.weighed(), self.held.batches
-        if self.held.summarise:
-            update = functools.partial(self.held.summarise, self.held, weights, engine)
-            return self._merged(update, engine, decay)._replace(held=None)
-        joined = ArrayTable(self.held.rows(engine))
-        if len({batch.dtype for batch in batches}) == 1:
-            joined.dtype = batches[0].dtype  # Values of few bits need fewer slices.
-        merged = self._with_rows(Rows(joined, engine, weights), self.held.epsilon, decay)
+        with engine.scope(), engine.quietly(batches[0].block.shape[-1]):
+            if self.held.summarise:
+                update = functools.partial(self.held.summarise, self.held, weights, engine)
+                return self._merged(update, engine, decay)._replace(held=None)
+            joined = ArrayTable(self.held.rows(engine))
+            if len({batch.dtype for batch in batches}) == 1:
+                joined.dtype = batches[0].dtype  # Values of few bits need fewer slices.
+            merged = self._with_rows(Rows(joined, engine, weights), self.held.epsilon, decay)
         return merged._replace(held=None)
 
     def _with_rows(self, rows: Rows, epsilon: float, decay: Decimal) -> "Running":

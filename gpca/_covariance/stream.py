@@ -67,7 +67,7 @@ class Stream:
         if engine is FOR_TENSORS:  # It saves half of a small update's time.
             batch = as_numpy(batch)
         # To open a small array as a table would take three times as long as its product does.
-        if width and type(batch) is np.ndarray and type(engine) is NumpyEngine:
+        if width and type(batch) is np.ndarray and isinstance(engine, NumpyEngine):
             is_plain = sample_weight is None and is_last_axis(feature_axis, batch.ndim)
             is_plain, shape = is_plain and batch.shape[-1] == width, (batch.size // width, width)
             if is_plain and (small := held.copy_of(batch, shape, running.decay)):
@@ -77,7 +77,7 @@ class Stream:
         table = as_batch(batch, feature_axis, self.names)
         check_width(table, self.width, "the earlier batches have")
         engine = self._engine_for(table.home)
-        with engine.scope():
+        with engine.scope(), engine.quietly(table.width):
             if self.width is None:
                 engine.check_room_for_covariance(table.width)
             if table.has_int64 and not self.running.extremes:  # Those are kept in float64.

@@ -175,7 +175,7 @@ def _fit_rows(
         one = _decomposition.solve(rows, request).with_origin(rows.table.origin)
         return one._replace(passes=rows.passes)
 
-    with engine.scope():
+    with engine.scope(), engine.quietly(min(n, d)):
         # A component turns toward every other, so its derivative needs them all.
         size = members.count, max(k, min(n, d)) if differentiable else k, d
         result = blank(
@@ -215,7 +215,7 @@ def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Re
         one = summary.part(member, n_samples=int(result.n_samples[member]), total_weight=weight)
         return _decomposition.solve_summary(one, request, functools.partial(name_column, None))
 
-    with engine.scope():
+    with engine.scope(), engine.quietly(d):
         summary, counts = summary.on(engine), (running.n_samples, running.total_weight)
         result = blank(engine, request, counts, (count, k, d), solver="covariance", epsilon=epsilon)
         if d <= _longest_side(engine):

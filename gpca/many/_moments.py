@@ -128,7 +128,7 @@ def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups |
     count = math.prod(shape)
     if (earlier := stream.running.engine) and earlier.on_gpu:  # The sums stay there.
         engine = earlier
-    with engine.scope():
+    with engine.scope(), engine.quietly(d):
         if stream.running.is_empty:
             what = f"The covariances of {count:,} members with {d:,} columns"
             remedy = "Pass the rows themselves to gpca.many.fit, or take fewer members at a time"

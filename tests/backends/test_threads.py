@@ -13,6 +13,7 @@ import pytest
 import threadpoolctl
 
 from gpca._backends import guarded, threads
+from tests.backends.conftest import blas_threads
 
 
 class PerThreadBlas(threading.local):
@@ -29,10 +30,6 @@ class PerThreadBlas(threading.local):
         context = contextlib.ExitStack()
         context.callback(self.limit, before)
         return context
-
-
-def blas_threads():
-    return {library.num_threads for library in threads._blas().lib_controllers}
 
 
 def test_each_worker_holds_a_per_thread_blas_to_one_thread(monkeypatch):
@@ -87,14 +84,6 @@ def test_with_a_blas_that_cannot_be_found_we_use_every_core_allowed(
     runs = threads.spread(list, range(12), 0)
     assert len(runs) == count
     assert [item for run in runs for item in run] == list(range(12))
-
-
-@pytest.fixture
-def two_blas_threads():
-    with threadpoolctl.threadpool_limits(2, "blas"):
-        if blas_threads() != {2}:
-            pytest.skip("this BLAS can't be set to two threads")
-        yield
 
 
 def test_an_interrupt_at_any_line_of_the_hold_gives_blas_its_threads_back(two_blas_threads):

@@ -248,6 +248,24 @@ def test_transform_loses_no_row_where_each_slower_reader_takes_over(monkeypatch)
         np.testing.assert_allclose(np.load("scores.npy"), model.transform(X[:n_rows]), atol=1e-9)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_block_may_end_anywhere_in_a_row_or_in_a_quoted_cell(monkeypatch, end, encoding):
+    X, notes = normal(40, 3), [f"é{i}" for i in range(40)]
+    notes[30] = f"two{end}lines"
+    lines = [
+        f'{a!r},{b!r},{c!r},"{note}"' for (a, b, c), note in zip(X.tolist(), notes, strict=True)
+    ]
+    Path("data.csv").write_bytes(end.join(["a,b,c,note", *lines]).encode(encoding))
+    model = fitted(f"data.csv --encoding {encoding}")
+    for size in (7, 50, 333):
+        monkeypatch.setattr("gpca._cli.scan._BLOCK_BYTES", size)
+        succeed(f"transform model.npz data.csv --encoding {encoding} --quotes -o scores.parquet")
+        found = pytest.importorskip("pyarrow.parquet").read_table("scores.parquet")
+        assert found["note"].to_pylist() == notes
+        np.testing.assert_allclose(found["PC1"], model.transform(X)[:, 0], atol=1e-9)
+
+
 def test_no_row_is_lost_or_repeated_where_the_slower_reader_takes_over():
     X = normal(60_000, 3)  # Several of Arrow's blocks.
     lines = [f"r{i},{a!r},{b!r},{c!r}\n" for i, (a, b, c) in enumerate(X.tolist())]

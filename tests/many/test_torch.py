@@ -41,6 +41,33 @@ def test_a_whitening_layer_has_the_true_gradient_in_its_rows_and_weights(whiten)
     assert torch.autograd.gradcheck(layer, (tensor(7, 2, 3), weights), fast_mode=True)
 
 
+@pytest.mark.parametrize("shape", [(2, 6, 3), (2, 4, 5)], ids=["tall", "wide"])
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("scale", [None, "correlation", "given"])
+def test_every_array_has_the_true_gradient_in_the_weights_too(shape, center, scale):
+    scale = 1.0 + np.arange(shape[-1]) if scale == "given" else scale
+
+    def arrays(X, weights):
+        options = {"center": center, "scale": scale, "sample_weight": weights}
+        models = gpca.many.fit(X, 2, differentiable=True, **options)
+        names = "components", "singular_values", "explained_variance_ratio", "mean", "scale"
+        return torch.cat([getattr(models, name).flatten() for name in names])
+
+    weights = torch.linspace(1, 2, 2 * shape[1], dtype=torch.float64).reshape(2, -1)
+    assert torch.autograd.gradcheck(arrays, (tensor(*shape), weights.requires_grad_()))
+    assert torch.autograd.gradgradcheck(arrays, (tensor(*shape), weights), fast_mode=True)
+
+
+def test_the_gradient_holds_far_from_zero_and_once_the_rows_are_overwritten():
+    near = tensor(2, 6, 3).detach().mul(8).round().requires_grad_()
+    gradients = []
+    for rows in (near + 0, near + 2.0**50):
+        variances = gpca.many.fit(rows, 2, differentiable=True).explained_variance
+        rows.zero_()
+        gradients += torch.autograd.grad(variances.sum(), near)
+    torch.testing.assert_close(*gradients)
+
+
 def test_ties_elsewhere_leave_the_gradient_of_a_normal_true():
     grid = torch.cartesian_prod(
         *[torch.arange(3.0, dtype=torch.float64)] * 2, torch.zeros(1).double()

@@ -1,0 +1,61 @@
+"""A CPU tensor is fitted with the threads of NumPy's BLAS left asleep."""
+
+import numpy as np
+import pytest
+
+import gpca
+from gpca._backends import FOR_TENSORS, NumpyEngine, engine_of
+from tests.backends.conftest import blas_threads
+from tests.reference import assert_exact, normal
+
+torch = pytest.importorskip("torch")
+
+
+def of_batches(kind, batches):
+    moments = kind()
+    for batch in batches:
+        moments.update(batch)
+    return moments
+
+
+CALLS = {
+    "small": lambda X: gpca.fit(X[:200, :30], 3),
+    "one block": lambda X: gpca.fit(X),
+    "one update": lambda X: gpca.fit(gpca.Moments().update(X), 3),
+    "held updates": lambda X: gpca.fit(of_batches(gpca.Moments, X.split(100)), 3),
+    "stack": lambda X: gpca.many.fit(X[None, :500, :100], 3),
+    "stack's updates": lambda X: gpca.many.fit(
+        of_batches(gpca.many.Moments, X[None, :, :100].split(100, dim=1)), 3
+    ),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_blas_has_one_thread_during_the_products_and_eigh(two_blas_threads, monkeypatch, call):
+    seen = set()
+
+    def noting(function):
+        return lambda *arguments: seen.update(blas_threads()) or function(*arguments)
+
+    monkeypatch.setattr(NumpyEngine, "gram", noting(NumpyEngine.gram))
+    monkeypatch.setattr(np.linalg, "eigh", noting(np.linalg.eigh))
+    call(torch.tensor(normal(3000, 320)))
+    assert seen == {1}
+    assert blas_threads() == {2}
+
+
+def test_our_threads_share_a_block_that_blas_would_have_spread(two_blas_threads, monkeypatch):
+    X, lengths, gram = normal(3001, 320), [], NumpyEngine.gram
+    monkeypatch.setattr(NumpyEngine, "gram", lambda e, x: lengths.append(len(x)) or gram(e, x))
+    assert_exact(gpca.fit(gpca.Moments().update(torch.tensor(X)), 3), X)
+    assert sorted(lengths) == [1500, 1501]
+
+
+def test_a_failure_of_torchs_eigh_is_numpys_error():
+    with pytest.raises(np.linalg.LinAlgError):
+        FOR_TENSORS.eigh(np.full((5, 5), np.nan))
+
+
+def test_every_bfloat16_is_widened_exactly():
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.bfloat16).reshape(256, -1).T
+    np.testing.assert_array_equal(engine_of(every).to_host(every), every.float().numpy())
