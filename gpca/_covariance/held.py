@@ -19,8 +19,9 @@ from gpca._inputs.table import epsilon_of, finest
 # So many multiply at full speed. Narrow rows are held up to twice as many, to spread the cost of
 # the merge, while they still make one block.
 _USUAL_ROWS, MOST_ROWS = 4096, 8192
-_MOST_NUMBERS = 2**23  # Of wide rows or many members: 64 MiB in float64,
-_LEAST_ROWS = 256  # unless that is fewer rows of a table than this.
+_MOST_NUMBERS = 2**23  # Of wide rows: 64 MiB in float64,
+_LEAST_ROWS = 256  # unless that is fewer rows than this.
+_MOST_IN_STACK = 2**21  # Numbers. More gain nothing, and a network may have a stack for each layer.
 # The weights of held rows differ by this factor at most, so that a sample of them finds the mean.
 _RANGE = 100
 # No sum of the squares of held rows can overflow if each value is below this.
@@ -78,7 +79,7 @@ class Held(NamedTuple):
 def most_rows(shape: tuple[int, ...]) -> int:
     """How many rows to hold of blocks like this one."""
     if len(shape) > 2:
-        return min(_USUAL_ROWS, _MOST_NUMBERS // (shape[0] * shape[-1]))
+        return min(_USUAL_ROWS, _MOST_IN_STACK // (shape[0] * shape[-1]))
     if shape[-1] * MOST_ROWS <= ONE_BLOCK:
         return MOST_ROWS
     return max(_LEAST_ROWS, min(_USUAL_ROWS, _MOST_NUMBERS // shape[-1]))
