@@ -65,12 +65,11 @@ class Residual:
         if rounding is not None and np.sum((rounding / model.scale) ** 2) < _UNSEEN**2 * left:
             rounding = None
         scale = None if (model.scale == 1).all() else model.scale
-        self._uploads = Uploads(mean, rounding, scale, model.components[:n_components])
+        components = model.components[:n_components]
+        self._uploads = Uploads(mean, rounding, scale, components, -components.T)
 
     def on(self, engine: Engine, single: bool) -> Callable[[Array], Array]:
-        mean, rounding, scale, components = self._uploads.on(engine, single)
-        with engine.scope():
-            negated = -components.T
+        mean, rounding, scale, components, negated = self._uploads.on(engine, single)
 
         def of_block(block: Array) -> Array:
             scaled = engine.subtract(block, mean)

@@ -6,6 +6,7 @@ times as slow. So they are left asleep, and our own threads and torch's take the
 """
 
 import math
+import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -18,6 +19,7 @@ from gpca._backends.numpy import NumpyEngine
 
 _LARGEST_HELD = 1024  # On larger matrices, BLAS's threads save more time than their spinning costs.
 _LEAST_SHARE, _LEAST_ROWS = 2**17, 512  # A thread is repaid by so many numbers, in so many rows.
+_PROCESS = os.getpid()
 
 
 class _BesideTorch(NumpyEngine):
@@ -31,8 +33,13 @@ class _BesideTorch(NumpyEngine):
 
     def eigh(self, matrix: Array) -> tuple[Array, Array]:
         torch = sys.modules["torch"]
+        # torch's threads don't survive a fork, and a child would wait for them for ever.
+        if os.getpid() != _PROCESS or torch.multiprocessing.parent_process():
+            return super().eigh(matrix)
         try:
-            values, vectors = torch.linalg.eigh(torch.from_numpy(np.require(matrix, None, "CW")))
+            values, vectors = torch.linalg.eigh(
+                torch.from_numpy(np.require(matrix, None, ["C", "W"]))
+            )
         except RuntimeError:  # NumPy's own errors are the ones that callers catch.
             return super().eigh(matrix)
         return values.numpy()[::-1], np.ascontiguousarray(vectors.numpy().T[::-1])

@@ -195,8 +195,8 @@ def _whole_lines(file: Any) -> Iterator[bytes]:
             rest += more
             continue
         yield rest + memoryview(more)[:end]
-        rest = more[end:]
-    if rest:
+        rest = more[end - 1 :]  # After a blank line, no text can pass for a byte-order mark.
+    if rest.strip(b"\r\n"):
         yield rest
 
 

@@ -82,7 +82,10 @@ def _weights(members: Members, given: Any) -> Array | None:
     rows = members.given_shape[:-1]
     weights = given.reshape(aligned_shape(tuple(given.shape), rows)).expand(rows)
     weights = members.arranged(weights[..., None]).reshape(members.count, members.n_rows)
-    return weights.to(members.home.place, torch.float64)
+    weights = weights.to(members.home.place, torch.float64)
+    return torch.where(
+        weights > 0, weights, 0.0
+    )  # A row of weight 0 is unread, so has no gradient.
 
 
 class _Fit(torch.autograd.Function):  # type: ignore[misc]

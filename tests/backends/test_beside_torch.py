@@ -1,5 +1,7 @@
 """A CPU tensor is fitted with the threads of NumPy's BLAS left asleep."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,20 @@ def test_a_failure_of_torchs_eigh_is_numpys_error():
 def test_every_bfloat16_is_widened_exactly():
     every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.bfloat16).reshape(256, -1).T
     np.testing.assert_array_equal(engine_of(every).to_host(every), every.float().numpy())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs fork")
+@pytest.mark.parametrize("in_parent", ["import gpca; gpca.fit(X)", "X.T @ X"])
+def test_a_forked_child_can_fit_after_torchs_threads_have_run(python, in_parent):
+    printed = python(f"""
+        import multiprocessing, torch, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.set_num_threads(2)
+        X = torch.randn(20_000, 100)
+        {in_parent}
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=lambda: __import__("gpca").fit(X))
+        child.start(), child.join(60), child.kill()
+        print(child.exitcode)
+    """)
+    assert printed.strip() == "0"

@@ -266,6 +266,17 @@ def test_a_block_may_end_anywhere_in_a_row_or_in_a_quoted_cell(monkeypatch, end,
         np.testing.assert_allclose(found["PC1"], model.transform(X)[:, 0], atol=1e-9)
 
 
+def test_text_at_the_start_of_a_block_keeps_a_byte_order_mark(monkeypatch):
+    monkeypatch.setattr("gpca._cli.scan._BLOCK_BYTES", 2**8)
+    names = [f"\ufeffr{i}" for i in range(40)]
+    rows = zip(names, normal(40, 2).tolist(), strict=True)
+    write("name,a,b\n" + "".join(f"{name},{a},{b}\n" for name, (a, b) in rows) + "\n" * 600)
+    succeed("fit data.csv -o model.npz")
+    succeed("transform model.npz data.csv -o scores.parquet")
+    found = pytest.importorskip("pyarrow.parquet").read_table("scores.parquet")
+    assert found["name"].to_pylist() == names
+
+
 def test_no_row_is_lost_or_repeated_where_the_slower_reader_takes_over():
     X = normal(60_000, 3)  # Several of Arrow's blocks.
     lines = [f"r{i},{a!r},{b!r},{c!r}\n" for i, (a, b, c) in enumerate(X.tolist())]

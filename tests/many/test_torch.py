@@ -1,5 +1,6 @@
 """Gradients through `gpca.many`, and its models as a layer."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -66,6 +67,22 @@ def test_the_gradient_holds_far_from_zero_and_once_the_rows_are_overwritten():
         rows.zero_()
         gradients += torch.autograd.grad(variances.sum(), near)
     torch.testing.assert_close(*gradients)
+
+
+def test_a_weight_of_zero_gets_no_gradient():
+    weights = torch.tensor([1.0, 2, 0, 1, 1, 3], dtype=torch.float64, requires_grad=True)
+    models = gpca.many.fit(tensor(6, 3), sample_weight=weights, differentiable=True)
+    (gradient,) = torch.autograd.grad(models.singular_values.sum() + models.mean.sum(), weights)
+    assert (gradient != 0).tolist() == (weights != 0).tolist()
+
+
+def test_a_call_in_inference_mode_leaves_a_model_fit_for_training():
+    X = tensor(9, 4)
+    model = gpca.fit(X, 2)
+    for call in (gpca.Model.transform, gpca.diagnostics.spe, gpca.diagnostics.t2):
+        with torch.inference_mode():
+            call(model, X.detach())
+        assert torch.autograd.gradcheck(functools.partial(call, model), X)
 
 
 def test_ties_elsewhere_leave_the_gradient_of_a_normal_true():
