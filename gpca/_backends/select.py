@@ -109,6 +109,13 @@ def is_plain_tensor(data: Any) -> bool:
     return is_float and is_dense and kind is not None and not torch.is_autocast_enabled(kind)
 
 
+def is_cpu_tensor(data: Any) -> bool:
+    """Whether it is a dense one, and of no subclass."""
+    if (torch := sys.modules.get("torch")) is None or type(data) is not torch.Tensor:
+        return False
+    return bool(data.is_cpu and data.layout is torch.strided and not data.is_nested)
+
+
 def as_numpy(data: Any) -> Any:
     """A CPU tensor as the NumPy array in its memory, without its graph, or else the data itself."""
     torch = sys.modules.get("torch")

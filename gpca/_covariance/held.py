@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpca._backends import Array, Engine, HostArray
+from gpca._backends import Array, Engine, HostArray, as_numpy, engine_of
 from gpca._covariance.forgetting import WIDE
 from gpca._covariance.one_pass import LARGEST_SQUARES
 from gpca._inputs.rows import ONE_BLOCK
@@ -27,8 +27,11 @@ _RANGE = 100
 # No sum of the squares of held rows can overflow if each value is below this.
 LARGEST = (LARGEST_SQUARES / (4 * MOST_ROWS)) ** 0.5
 _LONGEST_DOT = 10_000  # OpenBLAS wakes its threads for a longer one.
-# The name and the epsilon of each dtype that is held as it is. A name is slow to get.
-_FLOATS = {np.dtype(name): (name, epsilon_of(name)) for name in ("float32", "float64")}
+# For each dtype: its name, which is slow to get, its epsilon, and the dtype that it is held in.
+_FLOATS: dict[Any, tuple[str, float, Any]] = {
+    np.dtype(name): (name, epsilon_of(name), np.promote_types(name, np.float32))
+    for name in ("float16", "float32", "float64")
+} | {"torch.bfloat16": ("bfloat16", epsilon_of("bfloat16"), np.float32)}
 
 
 class Batch(NamedTuple):
@@ -90,16 +93,19 @@ def is_small(shape: tuple[int, ...]) -> bool:
 
 
 def copy_of(
-    rows: Array, shape: tuple[int, ...], decay: Decimal, dtype: str | None = None
+    batch: Array, shape: tuple[int, ...], decay: Decimal, order: tuple[int, ...] | None = None
 ) -> Batch | None:
-    """NumPy's floats as a block of this shape, unless it is large or a value in it may be bad.
+    """A NumPy array or CPU tensor of floats as a block of this shape, with its axes in `order`.
 
-    `dtype` is the one that they were given in, if that is another.
+    It is None if the batch is large or of another kind, or if a value in it may be bad.
     """
-    if not ((kind := _FLOATS.get(rows.dtype)) and is_small(shape)):
+    if not is_small(shape):
         return None
-    block = rows.copy().reshape(shape)
+    rows = as_numpy(batch)
+    if not (kind := _FLOATS.get(rows.dtype if type(rows) is np.ndarray else str(rows.dtype))):
+        return None
+    dtype, epsilon, held_as = kind
+    rows = rows if type(rows) is np.ndarray else engine_of(rows).to_host(rows)
+    block = (rows if order is None else rows.transpose(order)).astype(held_as, "C").reshape(shape)
     size = np.vdot(block, block) if block.size <= _LONGEST_DOT else max(block.max(), -block.min())
-    if not float(size) < LARGEST:  # Nor is NaN.
-        return None
-    return Batch(block, None, *((dtype, epsilon_of(dtype)) if dtype else kind), decay)
+    return Batch(block, None, dtype, epsilon, decay) if float(size) < LARGEST else None  # Nor NaN.

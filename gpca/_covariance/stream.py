@@ -4,6 +4,7 @@ It is the state of both `Moments`, and what `fit` folds an iterable or a Dask co
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from gpca._backends import (
     as_numpy,
     choose_engine,
     for_fitting,
+    is_cpu_tensor,
 )
 from gpca._covariance import held
 from gpca._covariance.running import Running
@@ -64,14 +66,16 @@ class Stream:
     ) -> "Stream":
         """With one more batch of a table."""
         running, engine, width = self.running, self.running.engine, self.width
-        if engine is FOR_TENSORS:  # It saves half of a small update's time.
-            batch = as_numpy(batch)
         # To open a small array as a table would take three times as long as its product does.
-        if width and type(batch) is np.ndarray and isinstance(engine, NumpyEngine):
-            is_plain = sample_weight is None and is_last_axis(feature_axis, batch.ndim)
-            is_plain, shape = is_plain and batch.shape[-1] == width, (batch.size // width, width)
-            if is_plain and (small := held.copy_of(batch, shape, running.decay)):
+        is_plain = sample_weight is None and isinstance(engine, NumpyEngine)
+        if is_plain and engine and (type(batch) is np.ndarray or is_cpu_tensor(batch)):
+            given = batch.shape
+            is_plain = is_last_axis(feature_axis, len(given)) and given[-1] == width
+            shape = is_plain and (math.prod(given) // given[-1], given[-1])
+            if shape and (small := held.copy_of(batch, shape, running.decay)):
                 return self.with_running(running.with_small(small, engine))
+        if engine is FOR_TENSORS:  # It is quicker to open.
+            batch = as_numpy(batch)
         if isinstance(batch, list | tuple) and not batch:
             return self
         table = as_batch(batch, feature_axis, self.names)

@@ -42,7 +42,7 @@ from gpca._inputs.labelled import features_last
 from gpca._projection.affine import Affine
 
 _LEAST_ROWS = 512
-_SMALL = 2**17  # Numbers, in or out. To plan blocks for so few takes longer than they save.
+_SMALL = 2**19  # Numbers, in or out. So few make one block, which needs no plan.
 
 
 class Function(Protocol):

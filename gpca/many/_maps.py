@@ -95,8 +95,11 @@ def as_affine(function: Map, result: Result, shape: Shape, members: Members) -> 
     return dataclasses.replace(affine, **parts)
 
 
-def by_one_product(affine: Affine, members: Members, count: int) -> Array | None:
-    """The result for `count` members, unless it needs float64 for float32, or a large copy."""
+def one_product(affine: Affine, members: Members, count: int) -> Callable[[Array], Array] | None:
+    """The map for `count` members of any array like this one, to call in its scope.
+
+    There is none if float32 would need float64, or if it would take a large copy.
+    """
     home, xp, table, X = members.home, members.home.xp, members.table, members.given
     single, size = table.is_narrow_float, count * members.n_rows * members.width
     if not (size and "float" in table.dtype and (type(X) is np.ndarray or home != HOST)):
@@ -106,15 +109,17 @@ def by_one_product(affine: Affine, members: Members, count: int) -> Array | None
     is_copied = not affine.is_one_product or table.dtype not in ("float32", "float64")
     if is_copied and size > _LARGEST_COPY:
         return None
-    with home.scope():
-        apply = affine.on(home, single)
-        if (axis := members.order[-2]) == X.ndim - 2:
-            return apply(X)
-        order = (*sorted(members.order[:-2]), axis, X.ndim - 1)
-        result = xp.permute_dims(
-            apply(xp.permute_dims(X, order)), tuple(map(order.index, range(X.ndim)))
-        )
+    apply = affine.on(home, single)
+    if (axis := members.order[-2]) == X.ndim - 2:
+        return apply
+    order = (*sorted(members.order[:-2]), axis, X.ndim - 1)
+    reverse = tuple(map(order.index, range(X.ndim)))
+
+    def with_rows_moved(rows: Array) -> Array:
+        result = xp.permute_dims(apply(xp.permute_dims(rows, order)), reverse)
         return xp.reshape(xp.reshape(result, (-1,)), result.shape)  # That makes it contiguous.
+
+    return with_rows_moved
 
 
 def has_graph(result: Result) -> bool:

@@ -109,10 +109,6 @@ class Members:
         table = self.table
         return table.has_int64 and (table.has_mask or not table.dtype.endswith("int64"))
 
-    @property
-    def is_weighted(self) -> bool:
-        return self._weights is not None
-
     def name(self, member: int) -> str:
         return name_member(self.shape, member)
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gpca import _storage
-from gpca._backends import HOST, Array, Engine, engine_of, for_fitting, guarded
+from gpca._backends import HOST, Array, Engine, engine_of, for_fitting, guarded, is_plain_tensor
 from gpca._backends.tracing import untraced
 from gpca._decomposition.count import check_count
 from gpca._model import Model, model_of, shared
@@ -239,6 +239,11 @@ class Models(_storage.Saved):
         self, X: Any, width: int, result_width: int, function: _maps.Map, groups: Any = None
     ) -> Array:
         """Run a function of each member's rows, which have `width` columns."""
+        # A loop passes the same kind of tensor again. To open it takes five times a small product.
+        kind = groups is None and is_plain_tensor(X) and (X.shape, X.dtype, X.device)
+        last_kind, home, product = self._kept.get(function) or (None, HOST, None)
+        if product and kind == last_kind and (X.itemsize == 8 or home.has_true_single()):
+            return product(X)
         if self._needs_cpu(X):
             return self._map(X.cpu(), width, result_width, function, groups).to(X.device)
         layout = self._layout
@@ -246,8 +251,11 @@ class Models(_storage.Saved):
             members = Members(X, layout.per_axis)
             self._check_layout(members, members.shape, width)
             affine, count = self._affine(function, members), math.prod(layout.shape)
-            if affine and (result := _maps.by_one_product(affine, members, count)) is not None:
-                return result
+            if affine and (product := _maps.one_product(affine, members, count)):
+                if kind:
+                    self._kept[function] = kind, members.home, product
+                with members.home.scope():
+                    return product(members.given)
             if members.shape != layout.shape:
                 members = members.broadcast_to(layout.shape)
             return self._apply(function, members, result_width)

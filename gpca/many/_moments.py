@@ -17,10 +17,10 @@ from gpca._backends import (
     Device,
     Engine,
     NumpyEngine,
-    as_numpy,
     choose_engine,
     for_fitting,
     guarded,
+    is_cpu_tensor,
     stacks,
     usable_device,
 )
@@ -30,7 +30,7 @@ from gpca._covariance import factor as factors
 from gpca._covariance import held
 from gpca._covariance.held import Held
 from gpca._covariance.one_pass import check_finite
-from gpca._covariance.running import Merge, Running
+from gpca._covariance.running import Merge
 from gpca._covariance.shift import some_rows, typical_squares
 from gpca._covariance.stream import Stream
 from gpca._covariance.summary import Summary, joined
@@ -95,7 +95,7 @@ class Moments(MomentsBase):
             )
         if groups is None and sample_weight is None:
             with self._lock():
-                if stream := _with_plain(self._stream, X):
+                if stream := _with_held(self._stream, X):
                     self._stream = stream
                     return self
         labelled = (
@@ -134,11 +134,10 @@ def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups |
             remedy = "Pass the rows themselves to gpca.many.fit, or take fewer members at a time"
             # The old sums, and the new ones in pieces and joined.
             check_room(what, 24 * count * d * d, engine.free_memory, engine.device, remedy)
-        if groups or not (running := _with_held(stream.running, members, engine)):
-            update = functools.partial(_update, members, engine)
-            if groups:
-                update = functools.partial(_update_groups, groups, engine)
-            running = stream.running.with_update(update, engine, (groups or members).counts())
+        update = functools.partial(_update, members, engine)
+        if groups:
+            update = functools.partial(_update_groups, groups, engine)
+        running = stream.running.with_update(update, engine, (groups or members).counts())
     return dataclasses.replace(
         stream,
         running=running,
@@ -150,32 +149,19 @@ def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups |
     )
 
 
-def _with_plain(stream: Stream, X: Any) -> Stream | None:
-    """With a small array like the last held back. To open it would take five times as long."""
-    running, home, array = stream.running, stream.home, as_numpy(X)
-    is_like = home is HOST if array is X else home.name == "torch" and not home.on_gpu
-    is_like = is_like and type(array) is np.ndarray and array.ndim > 1
-    if not (is_like and stream.width and isinstance(running.engine, NumpyEngine)):
+def _with_held(stream: Stream, X: Any) -> Stream | None:
+    """With a small array of the last one's kind held back, or else None."""
+    running, home, width = stream.running, stream.home, stream.width
+    is_of_tensors = home.name == "torch" and not home.on_gpu
+    is_like = is_cpu_tensor(X) if is_of_tensors else home is HOST and type(X) is np.ndarray
+    if not (is_like and X.ndim > 1 and width and isinstance(running.engine, NumpyEngine)):
         return None
-    order, n_axes = order_of_axes(array.shape, stream.per_axis)
-    *shape, width = (array := array.transpose(order)).shape
-    is_like = (tuple(shape[:n_axes]), width) == (stream.shape, stream.width)
-    if not is_like or (stream.is_single and array.itemsize > 4):
+    order, n_axes = order_of_axes(given := tuple(X.shape), stream.per_axis)
+    members, rows = (tuple(given[i] for i in axes) for axes in (order[:n_axes], order[n_axes:-1]))
+    if (members, given[-1]) != (stream.shape, width) or (stream.is_single and X.itemsize > 4):
         return None
-    block = math.prod(stream.shape), math.prod(shape[n_axes:]), width
-    small = held.copy_of(array, block, running.decay)
+    small = held.copy_of(X, (math.prod(members), math.prod(rows), width), running.decay, order)
     return small and stream.with_running(running.with_small(small, running.engine, _update_held))
-
-
-def _with_held(running: Running, members: Members, engine: Engine) -> Running | None:
-    """The same for floats of any kind, where looking at their values is no wait."""
-    table, shape = members.table, (members.count, members.n_rows, members.width)
-    is_plain = isinstance(engine, NumpyEngine) and table.epsilon and not members.is_weighted
-    if not (is_plain and held.is_small(shape)):
-        return None
-    rows = members.read(engine, slice(0, members.count)).astype(table.exact_dtype, copy=False)
-    small = held.copy_of(rows, shape, running.decay, table.dtype)
-    return small and running.with_small(small, engine, _update_held)
 
 
 def _update_held(

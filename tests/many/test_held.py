@@ -30,6 +30,19 @@ def test_a_buffer_that_is_filled_again_gives_the_fit_of_every_batch(backend, row
     assert_matches_loop(gpca.many.fit(moments), rows, weights)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("kind", [Moments, gpca.Moments])
+def test_16_bit_tensors_give_the_fit_of_their_values(dtype, kind):
+    torch = pytest.importorskip("torch")
+    rows = torch.tensor(X if kind is Moments else X[0]).to(getattr(torch, dtype)).requires_grad_()
+    moments, fit = kind(), gpca.many.fit if kind is Moments else gpca.fit
+    for batch in rows.split(5, dim=-2):
+        moments.update(batch)
+    found, due = fit(moments), fit(rows)
+    np.testing.assert_allclose(found.explained_variance, due.explained_variance, rtol=1e-6)
+    assert found._result.epsilon == due._result.epsilon
+
+
 def test_held_rows_are_added_saved_and_followed_by_masked_ones():
     first, second, mask = Moments(per_axis=-2), Moments(per_axis=-2), np.ones((120, 3), bool)
     rows = X.swapaxes(0, 1).reshape(20, 2, 3, 3, 4)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gpca
+from gpca._backends import engine_of
 from tests.many.stacks import stack
 
 torch = pytest.importorskip("torch")
@@ -197,6 +198,22 @@ def test_the_root_of_a_null_variance_passes_no_gradient():
         variances = gpca.many.fit(flat, k, differentiable=True).explained_variance
         gradients += torch.autograd.grad(variances.sqrt().sum(), flat)
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("per_axis", [0, 1])
+def test_a_second_transform_heeds_the_tensor_and_the_settings_anew(per_axis, monkeypatch):
+    X = tensor(40, 40, 30).detach().float()
+    models = gpca.many.fit(X, 20, per_axis=per_axis)
+    for rows in (X, X * 2, X.double(), X.flip(0, 1), X):
+        due = models.transform(rows.numpy())
+        np.testing.assert_allclose(models.transform(rows), due, atol=1e-3)
+        assert models.transform(rows).numpy().dtype == due.dtype
+    with pytest.raises(ValueError, match="layout that was fitted"):
+        models.transform(X[:2, :2])
+    with torch.autocast("cpu"):
+        np.testing.assert_allclose(models.transform(X), due, atol=1e-3)
+    monkeypatch.setattr(type(engine_of(X)), "has_true_single", lambda engine: False)
+    assert torch.equal(models.transform(X), models.transform(X.double()).float())
 
 
 def test_transform_runs_under_vmap():
