@@ -171,7 +171,7 @@ def project(xp: Any, X: Array, mean: Array, weights: Array) -> Array:
 # and their search for a few components win.
 MOST_NUMBERS, LONGEST_SIDE = 2**19, 300
 _FEW = 1 / 4  # Of a wide table's components.
-_TINY = 2**15  # Numbers. So few are quickest this way in any case, and wake no threads.
+_TINY = 2**15  # Numbers. So few are quickest this way in any case, and multiply on one thread.
 
 
 def suits(n: int, d: int, request: Request) -> bool:

@@ -18,6 +18,7 @@ from gpca._backends import (
     for_fitting,
     guarded,
 )
+from gpca._backends.threads import UNTHREADED
 from gpca._decomposition import SOLVERS, Request, Solve, refuse_if_too_large
 from gpca._decomposition.count import Count, check_count
 from gpca._gaps import solve_with_gaps
@@ -162,7 +163,8 @@ def fit(
     if is_plain and _is_small_array(array := X if type(X) is np.ndarray else as_numpy(X), request):
         request.check_shape(*array.shape)
         engine = HOST if array is X else FOR_TENSORS
-        with HOST.scope(), engine.quietly(min(array.shape)):
+        side = min(array.shape)
+        with HOST.scope(), engine.quietly(side) if side > UNTHREADED else contextlib.nullcontext():
             result = _direct.solve(array, None, request, _EPSILONS[array.dtype.char])
         if result:
             if array is not X:

@@ -22,6 +22,8 @@ from gpca._backends.base import Item, Result
 # The temporary memory of all the threads together, so that many cores don't multiply a fit's peak.
 _SCRATCH_LIMIT = 96 * 2**20
 
+UNTHREADED = 25  # OpenBLAS wakes no threads for the `eigh` of a matrix with this side or less.
+
 # Copying memory is limited by its bandwidth, which about this many threads use up.
 _MOST_COPIERS = 8
 _BYTES_PER_COPIER = 2**22  # A smaller share takes less time than starting a thread for it.

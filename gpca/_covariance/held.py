@@ -21,7 +21,7 @@ from gpca._inputs.table import epsilon_of, finest
 _USUAL_ROWS, MOST_ROWS = 4096, 8192
 _MOST_NUMBERS = 2**23  # Of wide rows: 64 MiB in float64,
 _LEAST_ROWS = 256  # unless that is fewer rows than this.
-_MOST_IN_STACK = 2**21  # Numbers. More gain nothing, and a network may have a stack for each layer.
+_MOST_IN_STACK = 2**22  # Numbers. More gain nothing, and a network may have a stack for each layer.
 # The weights of held rows differ by this factor at most, so that a sample of them finds the mean.
 _RANGE = 100
 # No sum of the squares of held rows can overflow if each value is below this.

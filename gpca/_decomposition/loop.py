@@ -14,6 +14,7 @@ import numpy as np
 
 from gpca._backends import HOST, HostArray
 from gpca._backends.room import NEGLIGIBLE_BYTES
+from gpca._backends.threads import UNTHREADED
 from gpca._covariance.one_pass import longest_block, summarise
 from gpca._covariance.products import TooCoarse
 from gpca._covariance.shift import UNKNOWN, typical_squares
@@ -30,7 +31,7 @@ from gpca._decomposition.solvers.covariance import decompose_summary
 from gpca._inputs import Rows
 from gpca._result import LARGEST_ERROR, Result
 
-_TINY_MATRIX, _SMALL_MATRIX = 25, 400  # BLAS starts no threads for the first, and gains a fifth.
+_SMALL_MATRIX = 400  # Up to this side, BLAS's threads save a fifth at most.
 
 
 def solve(rows: Rows, request: Request) -> Result:
@@ -124,5 +125,5 @@ def _threads(rows: Rows) -> AbstractContextManager[Any]:
     """Small matrices gain less from BLAS's threads than a pass's own lose to their spinning."""
     n, d = rows.n_samples, rows.table.width
     is_one_product = d <= n <= longest_block(d) and not rows.is_sparse  # Only BLAS can spread it.
-    is_held = _TINY_MATRIX < min(n, d) <= _SMALL_MATRIX and not is_one_product
+    is_held = UNTHREADED < min(n, d) <= _SMALL_MATRIX and not is_one_product
     return rows.engine.between_passes() if is_held else nullcontext()
