@@ -228,7 +228,8 @@ class Engine:
 
         The operands are float64 arrays and floats. The formula is a module's own function, which
         has only elementwise steps and no branch, and returns new arrays of one shape. Every step
-        must take an array: CuPy would work out one on floats alone in float16.
+        must take an array: CuPy would work out one on floats alone in float16. And CuPy 14.1 can't
+        compare an array with an integer there.
         """
         return formula(self.xp, *operands)
 

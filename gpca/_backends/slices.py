@@ -180,7 +180,7 @@ def _least_share(xp: Any, *operands: Any) -> Array:
     needed = dropped / (squares + SMALLEST_NORMAL) / rounding + rounding
     moved = xp.sqrt(dropped) * (2 * xp.sqrt(squares) + xp.sqrt(dropped))
     allowed = moved + slack + 16 * _SLACK * squares + _LEAST_SIZE**2
-    is_sound = (xp.abs(diagonal - squares) <= allowed) & (misfit <= 1)
+    is_sound = (xp.abs(diagonal - squares) <= allowed) & (misfit <= 1.0)
     return xp.where(is_sound, xp.where(needed < _LARGEST_SHARE, needed, _LARGEST_SHARE), math.inf)
 
 

@@ -159,8 +159,8 @@ class Tables(Dataset):
         carried = {name: batch.columns[name] for name in self.aside}
         if batch.dialect and not self.reading.fitting:  # An empty cell is written as a null.
             empty, null = cells.as_text([""])[0], pa.nulls(1, pa.string())[0]
-            carried = {
-                name: pc.if_else(pc.equal(text, empty), null, text)
+            carried = {  # Arrow 17 would misread a slice, so it gets a copy.
+                name: pc.if_else(pc.equal(text, empty), null, pa.concat_arrays([text]))
                 for name, text in carried.items()
             }
         rows = np.arange(batch.start, batch.start + len(batch))

@@ -298,4 +298,4 @@ def _excess(xp: Any, sums: Array, squares: Array, root_weight: float) -> Array:
 
 
 def _with_trace(xp: Any, errors: Array, squares: Array) -> Array:
-    return xp.where(squares > 0, errors + TRACE, errors)
+    return xp.where(squares > 0.0, errors + TRACE, errors)
