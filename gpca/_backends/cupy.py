@@ -233,14 +233,8 @@ def _pool() -> Any:
 
 
 def _known_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The dtype in which CuPy can take a NumPy array.
-
-    It has no float8, and has bfloat16 only beside NumPy 2.1.2 or later. float32 holds both exactly.
-    """
-    lacks_bfloat16 = dtype.name == "bfloat16" and np.lib.NumpyVersion(np.__version__) < "2.1.2"
-    if "float8" in dtype.name or lacks_bfloat16:
-        return np.dtype(np.float32)
-    return dtype.newbyteorder("=")
+    """The dtype in which CuPy can take a NumPy array. It has no float8, which float32 holds."""
+    return np.dtype(np.float32) if "float8" in dtype.name else dtype.newbyteorder("=")
 
 
 def _upload(array: Any) -> Array:
