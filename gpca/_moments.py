@@ -34,7 +34,7 @@ class _Lock:
         self._locks: dict[int, threading.Lock] = {}
 
     def __call__(self) -> threading.Lock:
-        return self._locks.get(pid := os.getpid()) or self._locks.setdefault(pid, threading.Lock())
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
 
 class MomentsBase(_storage.Saved):
@@ -73,7 +73,7 @@ class MomentsBase(_storage.Saved):
             >>> moments.mean, moments.total_weight, moments.n_samples
             (array([2.]), 2.0, 3)
         """
-        if isinstance(factor, bool) or not isinstance(factor, float | numbers.Real):
+        if isinstance(factor, bool) or not isinstance(factor, numbers.Real):
             raise TypeError(
                 f"Moments can be multiplied by a number, not by a {type(factor).__name__}. For a "
                 "tensor or an array of one number, pass float(factor)."
@@ -85,7 +85,7 @@ class MomentsBase(_storage.Saved):
             )
         stream = self._stream
         running = stream.running.decayed(float(factor))
-        if factor > 1 and np.count_nonzero(running.total_weight >= LARGEST_WEIGHT):
+        if np.count_nonzero(running.total_weight >= LARGEST_WEIGHT):
             raise ValueError(
                 f"The factor {factor} takes the total weight past {LARGEST_WEIGHT:g}. To make old "
                 "rows count for less, pass a factor below 1."
@@ -192,13 +192,14 @@ class Moments(MomentsBase):
 
         The arguments mean what they do in `fit`. `torch.compile` does not trace this method.
         """
-        if (rule := str(missing)) in ("mean", "impute"):
+        if str(missing) in ("mean", "impute"):
             raise ValueError(
                 f"missing={missing!r} reads the data several times, and Moments see a batch only "
                 "once. Pass it to gpca.fit with a list of the batches, or pass missing='drop'."
             )
-        drop = rule != "raise" and check_choice("missing", missing, ("raise", "drop")) == "drop"
+        check_choice("missing", missing, ("raise", "drop"))
         with self._lock():
+            drop = missing == "drop"
             self._stream = self._stream.with_batch(batch, sample_weight, feature_axis, drop=drop)
         return self
 

@@ -21,7 +21,6 @@ from gpca._projection.row_map import Function, RowMap
 from gpca._projection.uploads import Uploads
 
 _CANCELLATION = 1e4  # Of total over residual variance, beyond which float32 loses a fifth digit.
-_UNSEEN = 2.0**-23  # Of a residual. A mean that float32 rounds by less needs no correction.
 _LEAST_DENSE_ROWS = 16  # Of a sparse block at a time: with fewer, the calls cost the most.
 
 # Kept while the model lives, so that a loop uploads its arrays once.
@@ -35,7 +34,7 @@ def check_model(model: object) -> None:
 
 def kept_map(model: Model, build: Callable[[Model], Function], names: Names | None) -> RowMap:
     """The map that runs `build(model)` over rows, and gives its results these column names."""
-    known = _ROW_MAPS.get(model) or _ROW_MAPS.setdefault(model, {})
+    known = _ROW_MAPS.setdefault(model, {})
     if build not in known:
         known[build] = row_map(model, build(model), names)
     return known[build]
@@ -62,8 +61,6 @@ class Residual:
         )
         self._n_components = n_components
         rounding = None if self.needs_double else mean.astype(np.float32) - mean
-        if rounding is not None and np.sum((rounding / model.scale) ** 2) < _UNSEEN**2 * left:
-            rounding = None
         scale = None if (model.scale == 1).all() else model.scale
         components = model.components[:n_components]
         self._uploads = Uploads(mean, rounding, scale, components, -components.T)
@@ -73,7 +70,7 @@ class Residual:
 
         def of_block(block: Array) -> Array:
             scaled = engine.subtract(block, mean)
-            if single and rounding is not None:
+            if single:
                 scaled += rounding
             if scale is not None:
                 scaled /= scale

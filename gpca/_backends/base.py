@@ -202,12 +202,6 @@ class Engine:
     def multiply(self, left: Array, right: Array) -> Array:
         return left @ right
 
-    def multiply_add(self, left: Array, right: Array, row: Array) -> Array:
-        """`left @ right + row`, for two matrices."""
-        result = self.multiply(left, right)
-        result += row
-        return result
-
     def multiply_bytes(self, left: Array, right: Array) -> Array:
         """`left @ right.T` for int8, exactly, as int32. Both are contiguous, in multiples of 32."""
         return self.xp.astype(left, self.xp.int32) @ self.xp.astype(right, self.xp.int32).T

@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -17,7 +16,6 @@ _THIN = 32  # With more columns than this, a product repays the copy that BLAS m
 _UNPACKED = 10**6  # OpenBLAS's own limit, in multiplications, for its kernels that make no copy.
 # Two AVX-512 registers of float64, and rows that stay in the first cache. Wider tables gain little.
 _STRIP, _STRIP_ROWS, _WIDEST_IN_STRIPS = 16, 1024, 64
-_CACHE_LINE, _WORTH_ALIGNING = 64, 2**16  # Bytes. To find an address takes 2 µs.
 _RUN = 32  # A float32 sum this short errs by about one roundoff, and by 8 at the very worst.
 _CACHED = 2**19  # Numbers that stay in the cache as float64. With fewer, threads queue for the GIL.
 _LONG_ROW = 2**13  # Numbers. It is the size of NumPy's buffer, which shorter rows are copied to.
@@ -90,23 +88,21 @@ class NumpyEngine(Engine):
     def cast(self, block: Array, dtype: Any) -> Array:
         if block.dtype == np.float16 and dtype != np.float16:
             block = _widened(block)
-        if block.dtype != dtype:
-            result = _empty_like(block, dtype)
-            result[...] = block
-            return result
         # NumPy hands a product to BLAS only if one axis has unit stride and neither is reversed.
         if block.itemsize in block.strides and min(block.strides) > 0 and block.flags.aligned:
-            return block
+            return block.astype(dtype, copy=False)
         return block.astype(dtype)
 
     def transposed(self, matrix: Array) -> Array:
-        aligned = empty(matrix.T.shape, matrix.dtype)  # A sparse product reads its rows at random.
+        # A sparse product reads its rows at random, so each should start on a cache line.
+        buffer = np.empty(matrix.nbytes + 64, np.uint8)
+        aligned = np.ndarray(matrix.T.shape, matrix.dtype, buffer, -buffer.ctypes.data % 64)
         aligned[...] = matrix.T
         return aligned
 
     def subtract(self, block: Array, row: Array) -> Array:
         block = _widened(block) if block.dtype == np.float16 else block
-        result = _empty_like(block, row.dtype)
+        result = np.empty_like(block, row.dtype)
         if block.dtype != row.dtype:
             result[...], block = block, result
         # NumPy starts its inner loop afresh for each row, so short rows are joined into long ones.
@@ -215,19 +211,6 @@ class _FusedEngine(NumpyEngine):
             return importlib.import_module("gpca._backends.fused")
         except (ImportError, OSError):  # NumPy may be too new for Numba, or LLVM may not load.
             return None
-
-
-def empty(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """An array that starts on a cache line, which saves a product in strips a third of its time."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < _WORTH_ALIGNING:
-        return np.empty(shape, dtype)
-    buffer = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _CACHE_LINE)
-
-
-def _empty_like(block: Array, dtype: Any) -> Array:
-    return empty(block.shape, dtype) if block.flags.c_contiguous else np.empty_like(block, dtype)
 
 
 @functools.cache

@@ -101,19 +101,21 @@ def available_devices() -> list[str]:
 
 def is_plain_tensor(data: Any) -> bool:
     """Whether it is a dense tensor of float32 or float64, whose arithmetic needs no `scope`."""
-    if (torch := sys.modules.get("torch")) is None or type(data) is not torch.Tensor:
+    torch: Any = sys.modules.get("torch")
+    if not _is_dense_tensor(torch, data):
         return False
     is_float = data.dtype is torch.float32 or data.dtype is torch.float64
     kind = "cpu" if data.is_cpu else "cuda" if data.is_cuda else None
-    is_dense = data.layout is torch.strided and not data.is_nested
-    return is_float and is_dense and kind is not None and not torch.is_autocast_enabled(kind)
+    return is_float and kind is not None and not torch.is_autocast_enabled(kind)
 
 
 def is_cpu_tensor(data: Any) -> bool:
-    """Whether it is a dense one, and of no subclass."""
-    if (torch := sys.modules.get("torch")) is None or type(data) is not torch.Tensor:
-        return False
-    return bool(data.is_cpu and data.layout is torch.strided and not data.is_nested)
+    return _is_dense_tensor(sys.modules.get("torch"), data) and bool(data.is_cpu)
+
+
+def _is_dense_tensor(torch: Any, data: Any) -> bool:
+    is_tensor = torch is not None and type(data) is torch.Tensor  # A subclass may be anything.
+    return is_tensor and data.layout is torch.strided and not data.is_nested
 
 
 def as_numpy(data: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from array_api_compat import is_cupy_array
 
 from gpca._backends.base import SMALLEST_NORMAL, Array, Engine
-from gpca._backends.numpy import HOST, NumpyEngine, empty
+from gpca._backends.numpy import HOST, NumpyEngine
 from gpca._backends.select import engine_of
 
 _LOW_BITS = 2**11 - 1  # Without these, float64 holds any 64-bit integer.
@@ -33,10 +33,7 @@ def namespace_of(engine: Engine) -> Any:
 def subtract(xp: Any, X: Array, origin: Array) -> Array:
     """`X - origin` for a float64 origin, with no rounding of X first."""
     if not _has_long_integers(xp, X):
-        X = as_numbers(xp, X)
-        if xp is _QUICK_NUMPY and X.flags.c_contiguous and X.shape[:-2] == origin.shape[:-2]:
-            return np.subtract(X, origin, out=empty(X.shape))
-        return X - origin
+        return as_numbers(xp, X) - origin
     low = X & _LOW_BITS
     return xp.astype(X ^ low, xp.float64) - origin + xp.astype(low, xp.float64)
 
@@ -47,9 +44,7 @@ def as_numbers(xp: Any, X: Array) -> Array:
         return X
     if xp is _QUICK_NUMPY and X.ndim > 2 and X.shape[-1] <= _SHORT_ROW:
         return X.mT.astype(np.float64, order="C").mT
-    if xp is not _QUICK_NUMPY and is_cupy_array(
-        X
-    ):  # Its own cast would flush float32 denormals to zero.
+    if xp is not _QUICK_NUMPY and is_cupy_array(X):  # Its cast would flush denormals to zero.
         return engine_of(X).cast(X, xp.float64)
     return X if X.dtype in (xp.float64, xp.float32) else xp.astype(X, xp.float64)
 

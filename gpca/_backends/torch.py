@@ -56,17 +56,16 @@ class TorchEngine(Engine):
 
     def from_host(self, array: Any) -> Array:
         # torch takes only NumPy's own dtypes, writable, in native order and with no reversed axis.
-        if not (array.dtype.isbuiltin == 1 and array.flags.carray):
-            dtype = array.dtype.newbyteorder("=") if array.dtype.isbuiltin != 2 else np.float32
-            array = np.require(array, dtype, ["C", "W", "A"])
+        dtype = array.dtype.newbyteorder("=") if array.dtype.isbuiltin != 2 else np.float32
+        array = np.require(array, dtype, ["C", "W", "A"])
         if min(array.strides, default=0) < 0:
             array = array.copy()
         # A model keeps its copies, and autograd refuses any that inference mode made.
-        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
+        with torch.inference_mode(False):
             return self._upload(torch.from_numpy(array))
 
     def _upload(self, tensor: Array) -> Array:
-        return tensor.to(self.place) if self.on_gpu else tensor
+        return tensor.to(self.place)
 
     def to_host(self, array: Array) -> Any:
         array = array.detach().cpu()
@@ -83,12 +82,6 @@ class TorchEngine(Engine):
 
     def detach(self, array: Array) -> Array:
         return array.detach()
-
-    def cast(self, block: Array, dtype: Any) -> Array:
-        return block if block.dtype == dtype else block.to(dtype)  # A needless `to` takes time.
-
-    def multiply_add(self, left: Array, right: Array, row: Array) -> Array:
-        return left.mm(right).add_(row)  # Its operators would add a tenth to a small transform.
 
     def triangle(self, matrix: Array) -> Array:
         return torch.linalg.qr(matrix, "r")[1]

@@ -16,8 +16,8 @@ from gpca._covariance.one_pass import LARGEST_SQUARES
 from gpca._inputs.rows import ONE_BLOCK
 from gpca._inputs.table import epsilon_of, finest
 
-# So many multiply at full speed. Narrow rows are held up to twice as many, to spread the cost of
-# the merge, while they still make one block.
+# So many multiply at full speed. Narrow rows are held up to twice as many, while they still make
+# one block. Half as many merges save them up to a third of their time.
 _USUAL_ROWS, MOST_ROWS = 4096, 8192
 _MOST_NUMBERS = 2**23  # Of wide rows: 64 MiB in float64,
 _LEAST_ROWS = 256  # unless that is fewer rows than this.

@@ -30,7 +30,6 @@ from gpca._covariance.one_pass import FirstPass, refuse_overflow, summarise
 from gpca._covariance.summary import Summary, two_sum
 from gpca._inputs import ArrayTable, Dropped, Rows, Table, drop_missing
 from gpca._inputs.preview import Preview
-from gpca._inputs.table import SINGLE_EPSILON
 
 # Takes the summary of a batch, or of some members' part of it, to its sum with the rows so far.
 Merge: TypeAlias = Callable[[Summary, slice | None], Summary]
@@ -238,18 +237,11 @@ class Running(NamedTuple):
         return merged._replace(held=None)
 
     def _with_rows(self, rows: Rows, epsilon: float, decay: Decimal) -> "Running":
-        # Floats of 32 bits leave digits to spare. A GPU would wait to learn the size of the mean.
-        is_exact = epsilon < SINGLE_EPSILON or rows.engine.traits.is_queued
-        asked = FirstPass(
-            few_slices=self.single,
-            extremes=self.extremes,
-            typical=True,
-            shift_by="mean" if is_exact else "large mean",
-        )
+        asked = FirstPass(few_slices=self.single, extremes=self.extremes, typical=True)
         engine, found = rows.engine, summarise(rows, asked)
         added = dataclasses.replace(found, epsilon=epsilon)
         if rows.table.origin is not None:
-            origin, rest = two_sum(engine.from_host(rows.table.origin), found.origin)
+            origin, rest = two_sum(engine.xp, engine.from_host(rows.table.origin), found.origin)
             added = dataclasses.replace(added, origin=origin, offset=found.offset + rest)
 
         def update(merge: Merge, with_factor: bool) -> Summary:

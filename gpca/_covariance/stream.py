@@ -65,16 +65,9 @@ class Stream:
         self, batch: Any, sample_weight: Any, feature_axis: FeatureAxis, *, drop: bool
     ) -> "Stream":
         """With one more batch of a table."""
-        running, engine, width = self.running, self.running.engine, self.width
-        # To open a small array as a table would take three times as long as its product does.
-        is_plain = sample_weight is None and isinstance(engine, NumpyEngine)
-        if is_plain and engine and (type(batch) is np.ndarray or is_cpu_tensor(batch)):
-            given = batch.shape
-            is_plain = is_last_axis(feature_axis, len(given)) and given[-1] == width
-            shape = is_plain and (math.prod(given) // given[-1], given[-1])
-            if shape and (small := held.copy_of(batch, shape, running.decay)):
-                return self.with_running(running.with_small(small, engine))
-        if engine is FOR_TENSORS:  # It is quicker to open.
+        if sample_weight is None and (stream := self._with_small(batch, feature_axis)):
+            return stream
+        if self.running.engine is FOR_TENSORS:  # It is quicker to open.
             batch = as_numpy(batch)
         if isinstance(batch, list | tuple) and not batch:
             return self
@@ -94,6 +87,18 @@ class Stream:
                 changes["feature_axis"] = table.inner_axis
             changes["has_int64"] = self.has_int64 or table.has_int64
         return dataclasses.replace(self, **changes)
+
+    def _with_small(self, batch: Any, feature_axis: FeatureAxis) -> "Stream | None":
+        """With a small array held back, or else None. To open it takes longer than its product."""
+        running, engine = self.running, self.running.engine
+        if not (
+            isinstance(engine, NumpyEngine) and (type(batch) is np.ndarray or is_cpu_tensor(batch))
+        ):
+            return None
+        if not is_last_axis(feature_axis, len(shape := batch.shape)) or shape[-1] != self.width:
+            return None
+        small = held.copy_of(batch, (math.prod(shape[:-1]), shape[-1]), running.decay)
+        return small and self.with_running(running.with_small(small, engine))
 
     def with_running(self, running: Running) -> "Stream":
         """`dataclasses.replace` would take a third of a small update's time."""

@@ -78,7 +78,7 @@ class Summary:
         share = either(is_heavier, light, -light) / either(heavy > 0, heavy + light, 1.0)
         offset = either(is_heavier, self.offset, other.offset) + step * share
         origin, offset = engine.elementwise(
-            _two_sum, either(is_heavier, self.origin, other.origin), offset
+            two_sum, either(is_heavier, self.origin, other.origin), offset
         )
 
         factor = None
@@ -118,7 +118,7 @@ class Summary:
 
     def from_mean(self) -> "Summary":
         """With the rounded mean as its origin, which may have been one of the rows."""
-        origin, offset = two_sum(self.origin, self.offset)
+        origin, offset = two_sum(self.engine.xp, self.origin, self.offset)
         return dataclasses.replace(self, origin=origin, offset=offset)
 
     def with_factor(self) -> "Summary":
@@ -158,7 +158,7 @@ def joined(parts: list[Summary]) -> Summary:
     return dataclasses.replace(first, **arrays)
 
 
-def two_sum(first: Array, second: Array) -> tuple[Array, Array]:
+def two_sum(xp: Any, first: Array, second: Array) -> tuple[Array, Array]:
     """The rounded sum, and exactly what the rounding dropped (Knuth)."""
     total = first + second
     part = total - first
@@ -167,10 +167,6 @@ def two_sum(first: Array, second: Array) -> tuple[Array, Array]:
 
 def _merged_errors(xp: Any, mine: Array, theirs: Array, between: Array, diagonal: Array) -> Array:
     return xp.hypot(mine + theirs + 8 * DOUBLE * between**2, _MERGE_ROUNDING * diagonal)
-
-
-def _two_sum(xp: Any, first: Array, second: Array) -> tuple[Array, Array]:
-    return two_sum(first, second)
 
 
 def widest(engine: Engine, ranges: list[Array | None]) -> Array | None:

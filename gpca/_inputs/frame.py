@@ -1,7 +1,7 @@
 """pandas, Polars and Arrow tables. narwhals gives the types, and each library reads its blocks.
 
 A library's class is first given the whole frame, and then told which columns to `pick`. From
-then on, its columns are numbered among those picked.
+then on, its columns are numbered among those picked, and `head` is a frame that shows their types.
 """
 
 import json
@@ -29,13 +29,12 @@ class _Pandas:
         self._frame, self.labels = frame, list(frame.columns)
         self._places = list(range(len(self.labels)))
 
-    def pick(self, places: list[int]) -> Any:
-        """Choose the columns, and return their dtypes' names, or else a frame that shows them."""
+    def pick(self, places: list[int]) -> None:
         # Picking from the whole frame would copy it, so each block is picked as it is read.
         self._has_all, self._places = places == self._places, places
         every = self._frame.dtypes.tolist()
-        kinds = set(dtypes := [every[place] for place in places])
-        plain = all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in kinds)
+        self._dtypes = [every[place] for place in places]
+        plain = all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in set(self._dtypes))
         self._nulls = {} if plain else {"na_value": np.nan}  # Asking for this forces a copy.
         # Where a long frame's columns are stored apart, slicing them is twice as fast as `iloc`.
         self._columns = []
@@ -44,10 +43,17 @@ class _Pandas:
             is_one_block = np.may_share_memory(first.to_numpy(), first.to_numpy())
             if not (self._has_all and is_one_block):
                 self._columns = [self.column(place).to_numpy() for place in range(len(places))]
-        if plain and all(kind.char in "?bBhHiIlLqQefd" for kind in kinds):
-            names = {kind: kind.name for kind in kinds}  # narwhals takes 10 µs for each column.
-            return [names[kind] for kind in dtypes]
-        return self._picked(slice(0, 1), ALL).set_axis(range(len(places)), axis=1)
+
+    def plain_dtypes(self) -> list[str] | None:
+        """Their names, if all are NumPy's numbers. narwhals would take 10 µs for each column."""
+        kinds = set(self._dtypes)
+        if not all(isinstance(kind, np.dtype) and kind.char in "?bBhHiIlLqQefd" for kind in kinds):
+            return None
+        names = {kind: kind.name for kind in kinds}
+        return [names[kind] for kind in self._dtypes]
+
+    def head(self) -> Any:
+        return self._picked(slice(0, 1), ALL).set_axis(range(len(self._places)), axis=1)
 
     def column(self, place: int) -> Any:
         return self._frame.iloc[:, self._places[place]]
@@ -103,10 +109,12 @@ class _Polars:
         # Polars can take a name such as "*" or "^a$" for a pattern.
         self._frame.columns = [str(place) for place in range(frame.width)]
 
-    def pick(self, places: list[int]) -> Any:
+    def pick(self, places: list[int]) -> None:
         if places != list(range(len(self.labels))):
             self._frame, self.labels = self._frame[:, places], [self.labels[p] for p in places]
         self._dtypes = {str(dtype).lower() for dtype in set(self._frame.dtypes)}
+
+    def head(self) -> Any:
         return self._frame
 
     def column(self, place: int) -> Any:
@@ -150,9 +158,11 @@ class _Arrow:
         self._frame = pa.table(frame).drop_columns(self._index)
         self.labels = self._frame.schema.names
 
-    def pick(self, places: list[int]) -> Any:
+    def pick(self, places: list[int]) -> None:
         self._frame = self._frame.select(places)
         self.labels, self._types = self._frame.schema.names, set(self._frame.schema.types)
+
+    def head(self) -> Any:
         return self._frame
 
     def column(self, place: int) -> Any:
@@ -231,7 +241,8 @@ class FrameTable(Table):
         self._has_own_names, self.names, self.index = names is None, names or found, index_of(frame)
         places = (find_names if pick else match_names)(found, self.names)
         self.n_rows, self.width = len(frame), len(places)
-        dtypes = self._dtypes(self._source.pick(places)) or ["float64"]
+        self._source.pick(places)
+        dtypes = self._dtypes() or ["float64"]
         self.dtype, self.has_int64 = promote(dtypes), not LONG_INTEGERS.isdisjoint(dtypes)
         self._read_as, self._column_dtypes = self.exact_dtype, dtypes
         # A power of two, so that a read splits into whole blocks.
@@ -259,14 +270,14 @@ class FrameTable(Table):
     def _line_without_empty(self) -> str:
         return self._source.LINE_WITHOUT_EMPTY
 
-    def _dtypes(self, picked: Any) -> list[str]:
+    def _dtypes(self) -> list[str]:
         """The dtype of each column, once all are known to hold real numbers."""
-        if isinstance(picked, list):
-            return picked
+        if isinstance(self._source, _Pandas) and (plain := self._source.plain_dtypes()):
+            return plain
         import narwhals as nw
 
         dtypes, refused = [], {}
-        for place, dtype in enumerate(nw.from_native(picked).schema.dtypes()):
+        for place, dtype in enumerate(nw.from_native(self._source.head()).schema.dtypes()):
             if dtype.is_numeric():
                 dtypes.append(type(dtype).__name__.lower())
             elif other := "bool" if dtype == nw.Boolean else self._source.other_dtype(place):

@@ -40,7 +40,6 @@ class Affine:
         shift, first, bias, single_bias, second, lift = self._uploads.on(engine, single)
         bias = single_bias if single else bias
         fused = engine.fused and engine.fused.Thin(first)
-
         dtype, is_stack = first.dtype, bias.ndim > 1
 
         def of_block(block: Array) -> Array:
@@ -48,11 +47,8 @@ class Affine:
                 block = engine.cast(block, dtype) - shift
             elif shift is not None or block.dtype != dtype or type(block) is np.ndarray:
                 block = sparse.shifted(engine, block, shift, dtype)
-            if is_stack or fused:
-                result = fused.scores(block) if fused and sparse.is_sparse(block) else block @ first
-                result += bias
-            else:
-                result = engine.multiply_add(block, first, bias)
+            result = fused.scores(block) if fused and sparse.is_sparse(block) else block @ first
+            result += bias
             if second is not None:
                 result = result @ second
             if lift is not None:

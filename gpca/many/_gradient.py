@@ -83,9 +83,7 @@ def _weights(members: Members, given: Any) -> Array | None:
     weights = given.reshape(aligned_shape(tuple(given.shape), rows)).expand(rows)
     weights = members.arranged(weights[..., None]).reshape(members.count, members.n_rows)
     weights = weights.to(members.home.place, torch.float64)
-    return torch.where(
-        weights > 0, weights, 0.0
-    )  # A row of weight 0 is unread, so has no gradient.
+    return torch.where(weights > 0, weights, 0.0)  # A row of weight 0 has no gradient.
 
 
 class _Fit(torch.autograd.Function):  # type: ignore[misc]

@@ -22,7 +22,6 @@ from gpca._inputs import (
     is_frame,
     spans,
 )
-from gpca._inputs.rows import ONE_BLOCK
 from gpca._inputs.weights import LARGEST_WEIGHT, check_frequencies
 from gpca._moments import Moments
 from gpca._result import Shape, name_member
@@ -141,19 +140,15 @@ class Members:
         engine: Engine,
         task: Callable[[slice, list[slice]], None],
         least: int = 0,
-        *,
-        is_light: bool = False,
         side: int = 0,
     ) -> None:
-        """Run `task` on each piece, with its spans of rows. A member needs `least` numbers.
+        """Run `task` on each piece, with its spans of rows.
 
-        `side` is the size of its `eigh`. A light task has none, and takes a small stack whole.
+        A member needs `least` numbers, and an `eigh` of this `side`.
         """
         parts = self.row_spans(engine, least)
         size = max(parts[0].stop * self.width if parts else 0, least)
         most = _MOST_MEMBERS if len(parts) < 2 else 1
-        if is_light and not engine.on_gpu and self.count * size <= ONE_BLOCK:
-            size = 1
         in_pieces(engine, self.count, size, lambda piece: task(piece, parts), self.home, most, side)
 
     def read(self, engine: Engine, members: slice, rows: slice | None = None) -> Array:

@@ -191,7 +191,7 @@ def _update(members: Members, engine: Engine, merge: Merge, with_factor: bool) -
         each = (summarise(piece, rows) for rows in row_spans)
         parts[piece.start] = merge(functools.reduce(operator.add, each), piece)
 
-    members.spread(engine, add, least=members.width**2, is_light=True)
+    members.spread(engine, add, least=members.width**2)
     total = joined([parts[start] for start in sorted(parts)])
     largest = engine.to_host(xp.max(total.diagonal + total.column_errors, axis=-1))
     for member in map(int, np.flatnonzero(~np.isfinite(largest))):

@@ -26,7 +26,7 @@ FORMULAS = {
     shift._moments: "aaaf",
     shift._rounded: "aaf",
     summary._merged_errors: "aaaa",
-    summary._two_sum: "aa",
+    summary.two_sum: "aa",
 }
 
 
