@@ -127,9 +127,12 @@ class NumpyEngine(Engine):
             np.matmul(pieces, right, out=result[:whole].reshape(-1, step, columns))
             np.matmul(left[whole:], right, out=result[whole:])
         elif rows <= _THIN and (step := _UNPACKED // (inner * rows) // 64 * 64):
-            left = np.ascontiguousarray(left)
-            for start in range(0, columns, step):
-                np.matmul(left, right[:, start : start + step], out=result[:, start : start + step])
+            left, whole = np.ascontiguousarray(left), columns // step * step
+            pieces, out = (
+                x[:, :whole].reshape(len(x), -1, step).swapaxes(0, 1) for x in (right, result)
+            )
+            np.matmul(left, pieces, out=out)  # In a loop, threads would queue for the GIL.
+            np.matmul(left, right[:, whole:], out=result[:, whole:])
         else:
             np.matmul(left, right, out=result)
         return result
