@@ -122,7 +122,7 @@ class Layout:
     per_axis: Shape
     is_single: bool  # Whether the public arrays are float32.
     home: Engine = HOST  # Where the public arrays go.
-    engine: Engine = HOST  # Where the result is. It is `home`, if that has float64.
+    engine: Engine = HOST  # Where the result is: there too, or else on the host.
 
 
 def name_member(shape: Shape, member: int) -> str:

@@ -101,12 +101,11 @@ def fit(
         _check_not_too_late(X, request, axes, sample_weight, groups)
         result, layout = _fit_moments(X, request, device)
     elif groups is None:
-        members = Members(X, axes, sample_weight)
+        members = Members(X, axes, sample_weight, detach=not differentiable)
         result, layout = _fit_stack(members, request, device, sample_weight, differentiable)
     elif axes is None:
-        result, layout = _fit_groups(
-            Groups(X, groups, None, sample_weight), request, device, differentiable
-        )
+        labelled = Groups(X, groups, None, sample_weight, detach=not differentiable)
+        result, layout = _fit_groups(labelled, request, device, differentiable)
     else:
         raise ValueError("groups and per_axis both say what the members are. Pass one of them.")
     result = result._replace(whiten=whiten)
@@ -123,7 +122,7 @@ def _prepare(rows: Members, n: int, request: Request, device: Device) -> tuple[E
             "holds the features, and those that per_axis doesn't name hold the rows."
         )
     k, work = _count_for(request, n, rows.width), math.prod(rows.given_shape) * min(n, rows.width)
-    return for_fitting(choose_engine(device, rows.home, work)), k
+    return for_fitting(choose_engine(device, rows.owner, work)), k
 
 
 def _fit_stack(
@@ -131,9 +130,8 @@ def _fit_stack(
 ) -> tuple[Result, Layout]:
     engine, k = _prepare(members, members.n_rows, request, device)
     result = _fit_rows(members, request, engine, k, weights, differentiable)
-    return result, _layout(
-        members.home, members.shape, members.per_axis, members.table.is_narrow_float
-    )
+    is_single = members.table.is_narrow_float
+    return result, _layout(members.owner, members.home, members.shape, members.per_axis, is_single)
 
 
 def _fit_groups(
@@ -141,7 +139,7 @@ def _fit_groups(
 ) -> tuple[Result, Layout]:
     rows = groups.all
     engine, k = _prepare(rows, int(groups.sizes.max(initial=0)), request, device)
-    layout = _layout(rows.home, (groups.count,), (0,), rows.table.is_narrow_float)
+    layout = _layout(rows.owner, rows.home, (groups.count,), (0,), rows.table.is_narrow_float)
     with layout.engine.scope():
         # In parts, joined and sorted.
         check_room_for(layout.engine, 3 * groups.count, k, rows.width)
@@ -223,8 +221,9 @@ def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Re
         fill_the_rest(result, engine, request, functools.partial(name_member, stream.shape), solve)
     result = result._replace(has_int64=stream.has_int64, is_rereadable=False)
     per_axis = stream.per_axis or tuple(range(len(stream.shape)))
-    layout = _layout(stream.home, stream.shape, per_axis, stream.is_single)
-    return _at_home(result, engine, stream.home), layout
+    home = stream.home if stream.home.on_gpu else HOST
+    layout = _layout(stream.home, home, stream.shape, per_axis, stream.is_single)
+    return _at_home(result, engine, home), layout
 
 
 def _at_home(result: Result, engine: Engine, home: Engine) -> Result:
@@ -238,10 +237,10 @@ def _keeper(home: Engine) -> Engine:
     return home if home.can_fit() else HOST
 
 
-def _layout(home: Engine, shape: Shape, per_axis: Shape, is_single: bool) -> Layout:
-    is_single |= not home.has_double()
+def _layout(owner: Engine, home: Engine, shape: Shape, per_axis: Shape, is_single: bool) -> Layout:
+    is_single |= not owner.has_double()
     return Layout(
-        shape=shape, per_axis=per_axis, is_single=is_single, home=home, engine=_keeper(home)
+        shape=shape, per_axis=per_axis, is_single=is_single, home=owner, engine=_keeper(home)
     )
 
 

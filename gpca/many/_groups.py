@@ -53,6 +53,7 @@ class Groups:
 
     Args:
         is_counted: Whether each stack must have weights even if it has no padding.
+        detach: As for `Members`.
     """
 
     def __init__(
@@ -63,8 +64,9 @@ class Groups:
         sample_weight: Any = None,
         *,
         is_counted: bool = False,
+        detach: bool = False,
     ) -> None:
-        self.all, self.is_counted = Members(X, (), sample_weight), is_counted
+        self.all, self.is_counted = Members(X, (), sample_weight, detach=detach), is_counted
         shape, n_rows = self.all.given_shape, self.all.n_rows
         self.labels = _checked(groups, shape[:-1], count)
         self.count = int(self.labels.max(initial=-1)) + 1 if count is None else count

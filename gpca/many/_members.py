@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpca._backends import HOST, Array, Engine, engine_of, sparse
+from gpca._backends import HOST, Array, Engine, as_numpy, engine_of, sparse
 from gpca._direct import MOST_NUMBERS
 from gpca._inputs import (
     ArrayTable,
@@ -63,10 +63,18 @@ def order_of_axes(shape: Shape, per_axis: Shape | None) -> tuple[Shape, int]:
 
 
 class Members:
-    """The members are numbered in C order, and so are the rows of each."""
+    """The members are numbered in C order, and so are the rows of each.
 
-    def __init__(self, X: Any, per_axis: Shape | None, sample_weight: Any = None) -> None:
-        self.given = array = _as_stack(X)
+    Args:
+        detach: Whether no graph is wanted. A CPU tensor is then read as a NumPy array, which is
+            quicker. So its `home` is the host, and only its `owner`, which gets results, is torch.
+    """
+
+    def __init__(
+        self, X: Any, per_axis: Shape | None, sample_weight: Any = None, *, detach: bool = False
+    ) -> None:
+        self.owner = engine_of(array := _as_stack(X))
+        self.given = array = as_numpy(array) if detach else array
         self.home, self.given_shape = engine_of(array), tuple(map(int, array.shape))
         values = "X.astype(float).filled(nan)" if isinstance(X, np.ma.MaskedArray) else "X"
         self._sound_rows = f"isfinite({values}).all(-1)"  # The expression that marks them.

@@ -259,7 +259,9 @@ class Models(_storage.Saved):
             if members.shape != layout.shape:
                 members = members.broadcast_to(layout.shape)
             return self._apply(function, members, result_width)
-        labelled = Groups(X, groups, math.prod(layout.shape))
+        labelled = Groups(
+            X, groups, math.prod(layout.shape), detach=not self._has_graph(engine_of(X), X)
+        )
         self._check_layout(rows := labelled.all, layout.shape, width)
         home, shape = rows.home, (*rows.given_shape[:-1], result_width)
 
@@ -270,11 +272,12 @@ class Models(_storage.Saved):
 
         with home.scope():
             least = self.n_components * self.n_features
-            if not (each := labelled.each(of_stack, None, least, skip_empty=True)):
-                return home.empty(*shape, dtype=_maps.dtype_for(rows, home))
-            parts, places = zip(*each, strict=True)
-            found = take(home, home.xp.concat(parts), np.argsort(np.concat(places)))
-            return home.xp.reshape(found, shape)
+            if each := labelled.each(of_stack, None, least, skip_empty=True):
+                parts, places = zip(*each, strict=True)
+                found = take(home, home.xp.concat(parts), np.argsort(np.concat(places)))
+            else:
+                found = home.empty(0, dtype=_maps.dtype_for(rows, home))
+            return rows.owner.adopt(home.xp.reshape(found, shape), home)
 
     def _affine(self, function: _maps.Map, members: Members) -> Affine | None:
         """The function as an affine map that broadcasts along X, if it is one and is constant."""

@@ -98,10 +98,11 @@ class Moments(MomentsBase):
                 if stream := _with_held(self._stream, X):
                     self._stream = stream
                     return self
-        labelled = (
-            None if groups is None else Groups(X, groups, n_groups, sample_weight, is_counted=True)
-        )
-        members = labelled.all if labelled else Members(X, self._stream.per_axis, sample_weight)
+        if groups is None:
+            labelled, members = None, Members(X, self._stream.per_axis, sample_weight, detach=True)
+        else:
+            labelled = Groups(X, groups, n_groups, sample_weight, is_counted=True, detach=True)
+            members = labelled.all
         if len(members.given_shape) < 2:
             raise ValueError(f"X has shape {members.given_shape}. For one row, pass X[None].")
         shape = (labelled.count,) if labelled else members.shape
@@ -124,7 +125,7 @@ class Moments(MomentsBase):
 
 
 def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups | None) -> Stream:
-    engine, d = for_fitting(choose_engine(stream.device, members.home)), members.width
+    engine, d = for_fitting(choose_engine(stream.device, members.owner)), members.width
     count = math.prod(shape)
     if (earlier := stream.running.engine) and earlier.on_gpu:  # The sums stay there.
         engine = earlier
@@ -145,7 +146,7 @@ def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups |
         has_int64=stream.has_int64 or members.has_rounded_integers,
         shape=shape,
         is_single=stream.is_single and members.table.is_narrow_float,
-        home=members.home,
+        home=members.owner,
     )
 
 

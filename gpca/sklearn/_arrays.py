@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
-from gpca._backends import Device, engine_of, sparse, stacks, usable_device
+from gpca._backends import Device, engine_of, is_plain_tensor, sparse, stacks, usable_device
 from gpca._inputs import (
     Rows,
     as_table,
@@ -26,8 +26,8 @@ _IMPUTE = "Drop such rows, or put an imputer before this step."
 
 def _is_plain(X: Any, least_rows: int) -> bool:
     """Whether scikit-learn's checks have nothing to say. They take longer than a small fit."""
-    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "fd"
-    return is_matrix and len(X) >= least_rows and X.shape[1] > 0
+    has_floats = X.dtype.char in "fd" if type(X) is np.ndarray else is_plain_tensor(X)
+    return has_floats and X.ndim == 2 and len(X) >= least_rows and X.shape[1] > 0
 
 
 def as_rows(X: Any, estimator: Any, least_rows: int) -> Any:
