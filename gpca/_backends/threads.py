@@ -95,6 +95,14 @@ def _allowed() -> int:
     return max(1, min([os.cpu_count() or 1, *map(int, filter(str.isdecimal, limits))]))
 
 
+def _limit_to_one() -> bool:
+    """Whether it worked. threadpoolctl ignores us while another thread has a process-wide limit."""
+    for library in _blas().lib_controllers:
+        if library.num_threads > 1:
+            library.set_num_threads(1)
+    return all(library.num_threads == 1 for library in _blas().lib_controllers)
+
+
 @contextlib.contextmanager
 def taken_from_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and say how many this caller may use in its place."""
@@ -105,11 +113,7 @@ def taken_from_blas() -> Iterator[int]:
     try:
         if _blas() is not None and _held.setdefault("BLAS", hold) is hold:
             allowed, hold.before = _allowed(), _blas().limit(limits=None).__enter__()
-            _blas().limit(limits=1)
-            hold.pool = ThreadPoolExecutor(allowed, "gpca")  # It starts threads only for work.
-            # threadpoolctl ignores our limit while another thread holds a process-wide one.
-            is_held = all(library.num_threads == 1 for library in _blas().lib_controllers)
-            hold.allowed = allowed if is_held else 1
+            hold.allowed = allowed if _limit_to_one() else 1
         yield hold.allowed
     finally:
         hold.release()
@@ -143,9 +147,8 @@ def spread(
     def work(run: Iterable[Item]) -> Result:
         # The worker ends with the hold, so it has nothing to put back. Once the run has stopped,
         # a limit for the whole process may have been lifted, and must not be set again.
-        has_threads = any(library.num_threads > 1 for library in _blas().lib_controllers)
-        if has_threads and not stop.is_set():
-            _blas().limit(limits=1)
+        if not stop.is_set():
+            _limit_to_one()
         return task(run)
 
     with taken_from_blas() as allowed:
@@ -157,8 +160,10 @@ def spread(
             for start, end in itertools.pairwise(edges)
         )
         futures: list[Future[Result]] = []
+        hold = _held["BLAS"]
+        hold.pool = hold.pool or ThreadPoolExecutor(allowed, "gpca")
         try:  # The caller's context holds NumPy's error state.
-            submit = _held["BLAS"].pool.submit
+            submit = hold.pool.submit
             futures.extend(submit(contextvars.copy_context().run, work, run) for run in others)
             return [task(first), *(future.result() for future in futures)]
         finally:

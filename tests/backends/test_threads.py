@@ -25,6 +25,9 @@ class PerThreadBlas(threading.local):
     def lib_controllers(self):
         return [self]
 
+    def set_num_threads(self, count):
+        self.num_threads = count
+
     def limit(self, limits):
         before, self.num_threads = self.num_threads, limits or self.num_threads
         context = contextlib.ExitStack()
