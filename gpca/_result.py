@@ -121,7 +121,7 @@ class Layout:
     shape: Shape
     per_axis: Shape
     is_single: bool  # Whether the public arrays are float32.
-    home: Engine = HOST  # Where the public arrays go.
+    owner: Engine = HOST  # Where the public arrays go.
     engine: Engine = HOST  # Where the result is: there too, or else on the host.
 
 

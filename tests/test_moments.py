@@ -127,6 +127,19 @@ def test_a_padding_mask_takes_the_shape_of_the_other_axes(backend):
     assert_summarises(moments, tokens[mask])
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int64, np.float32])
+def test_each_later_batch_has_its_own_mask_or_weights(dtype, backend):
+    rng, rows = np.random.default_rng(0), X[:240].reshape(6, 4, 10, 5)
+    weights = (rng.random((6, 4, 10)) < 0.7).astype(dtype)
+    weights[2], weights[4, 0, 0] = 0, 3
+    tokens, moments = np.where(weights[..., None], rows, np.nan), gpca.Moments()
+    for batch, mask in zip(tokens, weights, strict=True):
+        moments.update(backend.array(batch), backend.array(mask), feature_axis=-1)
+    with pytest.raises(ValueError, match="NaN"):
+        moments.update(backend.array(tokens[0]), backend.array(weights[1]), feature_axis=-1)
+    assert_summarises(moments, X[:240], weights.ravel().astype(float))
+
+
 @pytest.mark.parametrize("size", [8, 3000])
 @pytest.mark.parametrize(
     ("spoil", "options"),

@@ -17,6 +17,7 @@ def calls(bench: Bench) -> Iterator[Call]:
     yield _moments(tensor(bench, 300, 64, 128))
     yield _moments(tensor(bench, 8, 4_096, 512))
     yield _moments(tensor(bench, 100, 256, 256), decay=0.99)
+    yield _masked(tensor(bench, 50, 8, 64, 256))
     yield _stacks(tensor(bench, 20, 12, 512, 64))
     yield _incremental(rows(bench, 200, 32, 40), 5)
 
@@ -42,6 +43,30 @@ def _moments(batches: Any, decay: float = 1) -> Call:
 
     what = "`Moments`" if decay == 1 else "`Moments` that forget"
     name = f"{what}, {count} updates of tensors {size(batches[0])}"
+    return Call(name, ours, _ADDMM, theirs, all_against(exact))
+
+
+def _masked(batches: Any) -> Call:
+    """Padded sequences, as a hook sees them."""
+    torch, (count, n, length, d) = need("torch"), batches.shape
+    mask = torch.arange(length) < torch.linspace(length // 2, length, n)[:, None]
+
+    def ours() -> Any:
+        moments = gpca.Moments()
+        for batch in batches:
+            moments.update(batch, mask, feature_axis=-1)
+        return moments.covariance()
+
+    def theirs() -> Any:
+        products, sums, total = torch.zeros(d, d).double(), torch.zeros(d).double(), 0
+        for batch in batches:
+            wide = batch[mask].double()
+            products.addmm_(wide.T, wide)
+            sums, total = sums + wide.sum(0), total + len(wide)
+        return (products - torch.outer(sums, sums) / total) / (total - 1)
+
+    exact = np.cov(to_host(batches[:, mask]).reshape(-1, d).T)
+    name = f"`Moments`, {count} updates of masked tensors {size(batches[0])}"
     return Call(name, ours, _ADDMM, theirs, all_against(exact))
 
 

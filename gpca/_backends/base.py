@@ -162,6 +162,10 @@ class Engine:
         """Whether a result computed from `like` must be made in one piece."""
         return not self.can_write(self.empty(1, dtype=self.xp.float32))
 
+    def is_tracing(self) -> bool:
+        """Whether new arrays are a tracer's stand-ins, which must not be kept for later calls."""
+        return False
+
     def overlap(self, first: Array, second: Array) -> bool:
         """Whether two arrays may share memory."""
         if self.on_gpu or not all(hasattr(array, "__dlpack__") for array in (first, second)):

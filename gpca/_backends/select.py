@@ -1,7 +1,6 @@
 """From a `device` argument and the data at hand to the engine that does the work."""
 
 import functools
-import importlib
 import math
 import numbers
 import re
@@ -50,6 +49,7 @@ class _Cupy(_Library, Protocol):
 class _Torch(_Library, Protocol):
     def on_device(self, device: Device) -> Engine: ...
     def has_mps(self) -> bool: ...
+    def is_transformed(self, tensor: Any) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -121,12 +121,14 @@ def _is_dense_tensor(torch: Any, data: Any) -> bool:
 def as_numpy(data: Any) -> Any:
     """A CPU tensor as the NumPy array in its memory, without its graph, or else the data itself."""
     torch = sys.modules.get("torch")
-    if torch and type(data) is torch.Tensor and not _torch().on_device(data.device).on_gpu:
-        try:
-            return (data.detach() if data.requires_grad else data).numpy()
-        except (RuntimeError, TypeError):  # NumPy lacks its dtype or its layout.
-            return data
-    return data
+    if not torch or type(data) is not torch.Tensor:
+        return data
+    if _torch().on_device(data.device).on_gpu or _torch().is_transformed(data):
+        return data
+    try:
+        return (data.detach() if data.requires_grad else data).numpy()
+    except (RuntimeError, TypeError):  # NumPy lacks its dtype or its layout.
+        return data
 
 
 def engine_of(data: object) -> Engine:
@@ -312,8 +314,8 @@ def _cupy() -> _Cupy:
     return backend
 
 
+@functools.cache  # An import statement takes as long as a small product.
 def _torch() -> _Torch:
-    # An import statement would take as long as a small product.
-    return sys.modules.get("gpca._backends.torch") or importlib.import_module(
-        "gpca._backends.torch"
-    )
+    import gpca._backends.torch as backend
+
+    return backend

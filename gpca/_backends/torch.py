@@ -68,7 +68,12 @@ class TorchEngine(Engine):
         return tensor.to(self.place)
 
     def to_host(self, array: Array) -> Any:
-        array = array.detach().cpu()
+        if is_transformed(array := array.detach().cpu()):
+            raise TypeError(
+                "gpca can't read a tensor's values inside a torch.func transform, such as vmap or "
+                "grad. Make this call outside it. gpca.many.fit fits each table of a batch, and "
+                "with differentiable=True it keeps their gradient."
+            )
         if array.dtype == torch.bfloat16 and array.ndim:
             # These are the high bits of a float32. torch's own cast would wait for its threads,
             # while those of NumPy's BLAS spin.
@@ -90,9 +95,14 @@ class TorchEngine(Engine):
         # The backward pass of each block would copy the whole gradient.
         if not torch.is_tensor(like):
             return False
-        # As by `vmap`: it has no memory.
-        is_transformed = torch.func.debug_unwrap(like) is not like
-        return bool(is_transformed or (torch.is_grad_enabled() and like.requires_grad))
+        if is_transformed(like):
+            return True
+        has_tangent = torch.autograd.forward_ad.unpack_dual(like).tangent is not None
+        return bool(has_tangent or (torch.is_grad_enabled() and like.requires_grad))
+
+    def is_tracing(self) -> bool:
+        new = torch.empty(0, device="cpu")
+        return type(new) is not torch.Tensor or is_transformed(new)
 
     def overlap(self, first: Array, second: Array) -> bool:
         if not (torch.is_tensor(first) and first.numel() and second.numel()):
@@ -106,6 +116,11 @@ class _CudaEngine(OnCuda, TorchEngine):
 
 
 _CPU = TorchEngine(torch.device("cpu"))
+
+
+def is_transformed(tensor: Array) -> bool:
+    """As by `vmap`. It has no memory, though after `functionalize` NumPy would be shown some."""
+    return torch.func.debug_unwrap(tensor) is not tensor
 
 
 def without_autocast(kind: str) -> AbstractContextManager[Any]:

@@ -93,11 +93,16 @@ def is_small(shape: tuple[int, ...]) -> bool:
 
 
 def copy_of(
-    batch: Array, shape: tuple[int, ...], decay: Decimal, order: tuple[int, ...] | None = None
+    batch: Array,
+    shape: tuple[int, ...],
+    decay: Decimal,
+    order: tuple[int, ...] | None = None,
+    mask: Array | None = None,
 ) -> Batch | None:
     """A NumPy array or CPU tensor of floats as a block of this shape, with its axes in `order`.
 
-    It is None if the batch is large or of another kind, or if a value in it may be bad.
+    A `mask` picks a table's rows. The result is None if the batch is large or of another kind, or
+    if a value in it may be bad.
     """
     if not is_small(shape):
         return None
@@ -107,5 +112,6 @@ def copy_of(
     dtype, epsilon, held_as = kind
     rows = rows if type(rows) is np.ndarray else engine_of(rows).to_host(rows)
     block = (rows if order is None else rows.transpose(order)).astype(held_as, "C").reshape(shape)
+    block = block if mask is None else block.compress(mask.ravel(), axis=0)
     size = np.vdot(block, block) if block.size <= _LONGEST_DOT else max(block.max(), -block.min())
     return Batch(block, None, dtype, epsilon, decay) if float(size) < LARGEST else None  # Nor NaN.

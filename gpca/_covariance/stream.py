@@ -53,7 +53,7 @@ class Stream:
     n_groups: int | None = None
     shape: Shape = ()
     is_single: bool = True  # Whether every batch had floats of 32 bits or fewer.
-    home: Engine = HOST  # Where the last batch was, and so where a fit's arrays go.
+    owner: Engine = HOST  # Of the last batch, and so of a fit's arrays.
 
     # For `fit` to report. They aren't saved.
     dropped: Dropped = dataclasses.field(default_factory=Dropped)
@@ -65,7 +65,7 @@ class Stream:
         self, batch: Any, sample_weight: Any, feature_axis: FeatureAxis, *, drop: bool
     ) -> "Stream":
         """With one more batch of a table."""
-        if sample_weight is None and (stream := self._with_small(batch, feature_axis)):
+        if stream := self._with_small(batch, sample_weight, feature_axis):
             return stream
         if self.running.engine is FOR_TENSORS:  # It is quicker to open.
             batch = as_numpy(batch)
@@ -88,7 +88,7 @@ class Stream:
             changes["has_int64"] = self.has_int64 or table.has_int64
         return dataclasses.replace(self, **changes)
 
-    def _with_small(self, batch: Any, feature_axis: FeatureAxis) -> "Stream | None":
+    def _with_small(self, batch: Any, mask: Any, feature_axis: FeatureAxis) -> "Stream | None":
         """With a small array held back, or else None. To open it takes longer than its product."""
         running, engine = self.running, self.running.engine
         if not (
@@ -97,7 +97,9 @@ class Stream:
             return None
         if not is_last_axis(feature_axis, len(shape := batch.shape)) or shape[-1] != self.width:
             return None
-        small = held.copy_of(batch, (math.prod(shape[:-1]), shape[-1]), running.decay)
+        if mask is not None and not _is_mask(mask := as_numpy(mask), shape[:-1]):
+            return None
+        small = held.copy_of(batch, (math.prod(shape[:-1]), shape[-1]), running.decay, mask=mask)
         return small and self.with_running(running.with_small(small, engine))
 
     def with_running(self, running: Running) -> "Stream":
@@ -149,7 +151,7 @@ class Stream:
             n_groups=first.n_groups,
             shape=other.shape,
             is_single=self.is_single and other.is_single,
-            home=first.home,
+            owner=first.owner,
         )
 
     def check_same_shape(self, shape: Shape, width: int | None, who: str) -> None:
@@ -179,3 +181,10 @@ class Stream:
         if summary := self.running.total():
             running = running.holding(summary.on(HOST))
         return vars(self) | {"running": running}
+
+
+def _is_mask(weights: Any, shape: Shape) -> bool:
+    """Whether it is a 0 or a 1 for each row, as an attention mask is, and keeps some."""
+    is_plain = type(weights) is np.ndarray and weights.dtype.kind in "biuf"
+    is_plain = is_plain and weights.shape == shape and weights.any()
+    return bool(is_plain and np.array_equal(weights, weights != 0))

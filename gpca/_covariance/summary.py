@@ -159,7 +159,7 @@ def joined(parts: list[Summary]) -> Summary:
 
 
 def two_sum(xp: Any, first: Array, second: Array) -> tuple[Array, Array]:
-    """The rounded sum, and exactly what the rounding dropped (Knuth)."""
+    """The rounded sum, and exactly what the rounding dropped (Knuth). It suits `elementwise`."""
     total = first + second
     part = total - first
     return total, (first - (total - part)) + (second - part)

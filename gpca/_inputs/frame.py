@@ -33,8 +33,8 @@ class _Pandas:
         # Picking from the whole frame would copy it, so each block is picked as it is read.
         self._has_all, self._places = places == self._places, places
         every = self._frame.dtypes.tolist()
-        self._dtypes = [every[place] for place in places]
-        plain = all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in set(self._dtypes))
+        self._kinds = [every[place] for place in places]
+        plain = all(isinstance(kind, np.dtype) and kind.kind != "O" for kind in set(self._kinds))
         self._nulls = {} if plain else {"na_value": np.nan}  # Asking for this forces a copy.
         # Where a long frame's columns are stored apart, slicing them is twice as fast as `iloc`.
         self._columns = []
@@ -46,11 +46,11 @@ class _Pandas:
 
     def plain_dtypes(self) -> list[str] | None:
         """Their names, if all are NumPy's numbers. narwhals would take 10 µs for each column."""
-        kinds = set(self._dtypes)
+        kinds = set(self._kinds)
         if not all(isinstance(kind, np.dtype) and kind.char in "?bBhHiIlLqQefd" for kind in kinds):
             return None
         names = {kind: kind.name for kind in kinds}
-        return [names[kind] for kind in self._dtypes]
+        return [names[kind] for kind in self._kinds]
 
     def head(self) -> Any:
         return self._picked(slice(0, 1), ALL).set_axis(range(len(self._places)), axis=1)

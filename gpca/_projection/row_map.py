@@ -131,12 +131,14 @@ class RowMap:
     def _prepare(self, key: object, data: Any) -> "_Ready":
         engine, function, is_single = engine_of(data), self.function, data.itemsize == 4
         is_enough = not (is_single and function.needs_double)
-        ready = self._known[key] = _Ready(
+        ready = _Ready(
             function.on(engine, is_single and is_enough),
             engine.has_true_single if is_single and is_enough else lambda: is_enough,
             function.widths[0],
             _SMALL // max(function.widths),
         )
+        if not engine.is_tracing():
+            self._known[key] = ready
         return ready
 
     def _run_lazily(

@@ -25,5 +25,6 @@ class Uploads:
                     for array in self._arrays
                 ]
                 engine.wait()  # Another thread may use these on another stream.
-            self._copies[engine, single] = copies
+            if not engine.is_tracing():
+                self._copies[engine, single] = copies
         return copies

@@ -101,10 +101,10 @@ def fit(
         _check_not_too_late(X, request, axes, sample_weight, groups)
         result, layout = _fit_moments(X, request, device)
     elif groups is None:
-        members = Members(X, axes, sample_weight, detach=not differentiable)
+        members = Members(X, axes, sample_weight, has_graph=differentiable)
         result, layout = _fit_stack(members, request, device, sample_weight, differentiable)
     elif axes is None:
-        labelled = Groups(X, groups, None, sample_weight, detach=not differentiable)
+        labelled = Groups(X, groups, None, sample_weight, has_graph=differentiable)
         result, layout = _fit_groups(labelled, request, device, differentiable)
     else:
         raise ValueError("groups and per_axis both say what the members are. Pass one of them.")
@@ -221,8 +221,8 @@ def _fit_moments(moments: Moments, request: Request, device: Device) -> tuple[Re
         fill_the_rest(result, engine, request, functools.partial(name_member, stream.shape), solve)
     result = result._replace(has_int64=stream.has_int64, is_rereadable=False)
     per_axis = stream.per_axis or tuple(range(len(stream.shape)))
-    home = stream.home if stream.home.on_gpu else HOST
-    layout = _layout(stream.home, home, stream.shape, per_axis, stream.is_single)
+    home = stream.owner if stream.owner.on_gpu else HOST  # Where the batches were read.
+    layout = _layout(stream.owner, home, stream.shape, per_axis, stream.is_single)
     return _at_home(result, engine, home), layout
 
 
@@ -240,7 +240,7 @@ def _keeper(home: Engine) -> Engine:
 def _layout(owner: Engine, home: Engine, shape: Shape, per_axis: Shape, is_single: bool) -> Layout:
     is_single |= not owner.has_double()
     return Layout(
-        shape=shape, per_axis=per_axis, is_single=is_single, home=owner, engine=_keeper(home)
+        shape=shape, per_axis=per_axis, is_single=is_single, owner=owner, engine=_keeper(home)
     )
 
 

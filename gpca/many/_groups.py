@@ -53,7 +53,7 @@ class Groups:
 
     Args:
         is_counted: Whether each stack must have weights even if it has no padding.
-        detach: As for `Members`.
+        has_graph: As for `Members`.
     """
 
     def __init__(
@@ -64,9 +64,10 @@ class Groups:
         sample_weight: Any = None,
         *,
         is_counted: bool = False,
-        detach: bool = False,
+        has_graph: bool = True,
     ) -> None:
-        self.all, self.is_counted = Members(X, (), sample_weight, detach=detach), is_counted
+        self.all = Members(X, (), sample_weight, has_graph=has_graph)
+        self.is_counted = is_counted
         shape, n_rows = self.all.given_shape, self.all.n_rows
         self.labels = _checked(groups, shape[:-1], count)
         self.count = int(self.labels.max(initial=-1)) + 1 if count is None else count

@@ -66,15 +66,15 @@ class Members:
     """The members are numbered in C order, and so are the rows of each.
 
     Args:
-        detach: Whether no graph is wanted. A CPU tensor is then read as a NumPy array, which is
-            quicker. So its `home` is the host, and only its `owner`, which gets results, is torch.
+        has_graph: Whether a tensor's graph may be wanted. If not, one on the CPU is read as a NumPy
+            array, which is quicker. Its `home` is then the host, and torch is only its `owner`.
     """
 
     def __init__(
-        self, X: Any, per_axis: Shape | None, sample_weight: Any = None, *, detach: bool = False
+        self, X: Any, per_axis: Shape | None, sample_weight: Any = None, *, has_graph: bool = True
     ) -> None:
-        self.owner = engine_of(array := _as_stack(X))
-        self.given = array = as_numpy(array) if detach else array
+        self.owner = engine_of(array := as_stack(X))
+        self.given = array = array if has_graph else as_numpy(array)
         self.home, self.given_shape = engine_of(array), tuple(map(int, array.shape))
         values = "X.astype(float).filled(nan)" if isinstance(X, np.ma.MaskedArray) else "X"
         self._sound_rows = f"isfinite({values}).all(-1)"  # The expression that marks them.
@@ -260,7 +260,7 @@ def _by_member(engine: Engine, block: Array, members: slice) -> Array:
     return engine.xp.reshape(block, (count, block.shape[0] // count, block.shape[1]))
 
 
-def _as_stack(X: Any) -> Array:
+def as_stack(X: Any) -> Array:
     if isinstance(X, Moments):
         raise TypeError("X is a gpca.Moments, which is one table. Pass it to gpca.fit.")
     if is_batches(X) and not isinstance(X, list | tuple):

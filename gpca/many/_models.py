@@ -18,7 +18,7 @@ from gpca._storage import results
 from gpca._warnings import brief
 from gpca.many import _maps
 from gpca.many._groups import Gathered, Groups, take
-from gpca.many._members import Members
+from gpca.many._members import Members, as_stack
 
 _ROWS_PER_COMPONENT = 32
 
@@ -110,7 +110,7 @@ class Models(_storage.Saved):
     def __repr__(self) -> str:
         return (
             f"Models(shape={self.shape}, {self.n_components} components of {self.n_features} "
-            f"features, on {self._layout.home.device})"
+            f"features, on {self._layout.owner.device})"
         )
 
     def __len__(self) -> int:
@@ -202,38 +202,43 @@ class Models(_storage.Saved):
     @untraced
     @guarded
     def _public(self, name: str) -> Array:
-        result, layout, home = self._result, self._layout, self._layout.home
+        result, layout, owner = self._result, self._layout, self._layout.owner
         if name in self._kept:
             return self._kept[name]
-        with layout.engine.scope(), home.scope():
+        with layout.engine.scope(), owner.scope():
             if name == "n_samples":
-                array = home.xp.reshape(home.from_host(result.n_samples.copy()), layout.shape)
+                array = owner.xp.reshape(owner.from_host(result.n_samples.copy()), layout.shape)
             elif name in _DERIVED:
                 array = self._like_public(_DERIVED[name](layout.engine.xp, result))
             else:
                 array = self._like_public(getattr(result, name))
         if isinstance(array, np.ndarray):
             array.flags.writeable = False
-        if not _maps.has_graph(result):  # Or else it could be kept from a block with no gradients.
+        # One with a graph could be kept from a block with no gradients.
+        if not (_maps.has_graph(result) or owner.is_tracing()):
             self._kept[name] = array
         return array
 
     def _like_public(self, array: Array) -> Array:
         """An array with a row for each member, in the library, dtype and shape that users get."""
-        layout, home, xp = self._layout, self._layout.home, self._layout.engine.xp
+        layout, owner, xp = self._layout, self._layout.owner, self._layout.engine.xp
         # Only NumPy's arrays can be locked, so those of other libraries are copies.
-        array = xp.astype(array, xp.float32 if layout.is_single else xp.float64, copy=home != HOST)
-        return home.xp.reshape(home.adopt(array, layout.engine), (*layout.shape, *array.shape[1:]))
+        array = xp.astype(array, xp.float32 if layout.is_single else xp.float64, copy=owner != HOST)
+        return owner.xp.reshape(
+            owner.adopt(array, layout.engine), (*layout.shape, *array.shape[1:])
+        )
 
     @guarded
     def _on(self, engine: Engine) -> Result:
         result, source = self._result, self._layout.engine
         if engine == source:
             return result
-        if _maps.has_graph(result) or engine not in self._kept:
+        if (moved := self._kept.get(engine)) is None:
             with engine.scope():
-                self._kept[engine] = result.convert(lambda array: engine.adopt(array, source))
-        return Result(*self._kept[engine])
+                moved = result.convert(lambda array: engine.adopt(array, source))
+            if not (_maps.has_graph(result) or engine.is_tracing()):
+                self._kept[engine] = moved
+        return moved
 
     def _map(
         self, X: Any, width: int, result_width: int, function: _maps.Map, groups: Any = None
@@ -252,16 +257,15 @@ class Models(_storage.Saved):
             self._check_layout(members, members.shape, width)
             affine, count = self._affine(function, members), math.prod(layout.shape)
             if affine and (product := _maps.one_product(affine, members, count)):
-                if kind:
+                if kind and not members.home.is_tracing():
                     self._kept[function] = kind, members.home, product
                 with members.home.scope():
                     return product(members.given)
             if members.shape != layout.shape:
                 members = members.broadcast_to(layout.shape)
             return self._apply(function, members, result_width)
-        labelled = Groups(
-            X, groups, math.prod(layout.shape), detach=not self._has_graph(engine_of(X), X)
-        )
+        has_graph = self._has_graph(engine_of(X := as_stack(X)), X)
+        labelled = Groups(X, groups, math.prod(layout.shape), has_graph=has_graph)
         self._check_layout(rows := labelled.all, layout.shape, width)
         home, shape = rows.home, (*rows.given_shape[:-1], result_width)
 

@@ -99,9 +99,12 @@ class Moments(MomentsBase):
                     self._stream = stream
                     return self
         if groups is None:
-            labelled, members = None, Members(X, self._stream.per_axis, sample_weight, detach=True)
+            labelled, members = (
+                None,
+                Members(X, self._stream.per_axis, sample_weight, has_graph=False),
+            )
         else:
-            labelled = Groups(X, groups, n_groups, sample_weight, is_counted=True, detach=True)
+            labelled = Groups(X, groups, n_groups, sample_weight, is_counted=True, has_graph=False)
             members = labelled.all
         if len(members.given_shape) < 2:
             raise ValueError(f"X has shape {members.given_shape}. For one row, pass X[None].")
@@ -146,15 +149,15 @@ def _with_batch(stream: Stream, members: Members, shape: Shape, groups: Groups |
         has_int64=stream.has_int64 or members.has_rounded_integers,
         shape=shape,
         is_single=stream.is_single and members.table.is_narrow_float,
-        home=members.owner,
+        owner=members.owner,
     )
 
 
 def _with_held(stream: Stream, X: Any) -> Stream | None:
     """With a small array of the last one's kind held back, or else None."""
-    running, home, width = stream.running, stream.home, stream.width
-    is_of_tensors = home.name == "torch" and not home.on_gpu
-    is_like = is_cpu_tensor(X) if is_of_tensors else home is HOST and type(X) is np.ndarray
+    running, owner, width = stream.running, stream.owner, stream.width
+    is_of_tensors = owner.name == "torch" and not owner.on_gpu
+    is_like = is_cpu_tensor(X) if is_of_tensors else owner is HOST and type(X) is np.ndarray
     if not (is_like and X.ndim > 1 and width and isinstance(running.engine, NumpyEngine)):
         return None
     order, n_axes = order_of_axes(given := tuple(X.shape), stream.per_axis)

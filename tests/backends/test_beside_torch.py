@@ -78,3 +78,16 @@ def test_a_forked_child_can_fit_after_torchs_threads_have_run(python, in_parent)
         print(child.exitcode)
     """)
     assert printed.strip() == "0"
+
+
+def test_many_threads_may_make_the_first_call_at_once(python):
+    printed = python("""
+        import gpca, threading, torch
+        from concurrent.futures import ThreadPoolExecutor
+        X, barrier = torch.randn(3, 20, 4), threading.Barrier(8)
+        def fit(_):
+            barrier.wait()
+            return len(gpca.many.fit(X, 2))
+        print(sum(ThreadPoolExecutor(8).map(fit, range(8))))
+    """)
+    assert printed.strip() == "24"

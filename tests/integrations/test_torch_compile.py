@@ -79,3 +79,37 @@ def test_a_call_inside_a_compiled_function_runs_as_plain_python(name, caplog):
     assert traced
     assert not [trace for trace in traced if gpca.__path__[0] in trace]
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.parametrize("tracer", ["export", "functionalize"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, model, _: model.transform(x),
+        lambda x, _, models: models.transform(x[None]),
+        lambda x, _, models: x - models.mean,
+        lambda x, _, models: gpca.diagnostics.spe(models, x[None]),
+    ],
+    ids=["transform", "many.transform", "many.mean", "many.spe"],
+)
+def test_a_model_keeps_no_stand_in_from_a_trace(call, tracer):
+    used, fresh = ((gpca.fit(X, 2), gpca.many.fit(X[None], 2)) for _ in range(2))
+    x = X.clone().requires_grad_()
+
+    class Caller(torch.nn.Module):
+        def forward(self, x):
+            return call(x, *used)
+
+    if tracer == "export":
+        torch.export.export(Caller(), (x,))
+    else:
+        torch.func.functionalize(Caller())(x)
+    assert call(x, *used).tolist() == call(x, *fresh).tolist()
+
+
+@pytest.mark.parametrize("transform", ["functionalize", "grad", "vmap"])
+@pytest.mark.parametrize("name", ["fit", "update", "many.fit", "many.update"])
+def test_a_fit_inside_a_function_transform_is_refused(name, transform):
+    with pytest.raises(TypeError, match="Make this call outside it"):
+        getattr(torch.func, transform)(CALLS[name])(X[None] if transform == "vmap" else X)

@@ -237,3 +237,22 @@ def test_a_compiled_layer_traces_nothing_of_the_fit():
     ]
     torch.testing.assert_close(*gradients)
     assert counters["frames"]["total"] <= 16, counters["frames"]
+
+
+def test_a_list_of_tensors_keeps_its_gradient_through_groups():
+    X, labels = tensor(3, 20, 4), torch.arange(60).reshape(3, 20) % 3
+    models = gpca.many.fit(X, 2)
+    found, due = (
+        torch.autograd.grad(models.transform(rows, groups=labels).sum(), X)[0]
+        for rows in (list(X), X)
+    )
+    assert torch.equal(found, due)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+def test_a_tangent_is_carried_forward_through_the_diagnostics():
+    X, forward = tensor(3, 20, 4).detach(), torch.autograd.forward_ad
+    spe = functools.partial(gpca.diagnostics.spe, gpca.many.fit(X, 2))
+    with forward.dual_level():
+        found = forward.unpack_dual(spe(forward.make_dual(X, X.flip(1)))).tangent
+    torch.testing.assert_close(found, torch.autograd.functional.jvp(spe, X, X.flip(1))[1])
