@@ -30,6 +30,7 @@ from gpca._covariance.one_pass import FirstPass, refuse_overflow, summarise
 from gpca._covariance.summary import Summary, two_sum
 from gpca._inputs import ArrayTable, Dropped, Rows, Table, drop_missing
 from gpca._inputs.preview import Preview
+from gpca._inputs.table import SINGLE_EPSILON
 
 # Takes the summary of a batch, or of some members' part of it, to its sum with the rows so far.
 Merge: TypeAlias = Callable[[Summary, slice | None], Summary]
@@ -237,7 +238,15 @@ class Running(NamedTuple):
         return merged._replace(held=None)
 
     def _with_rows(self, rows: Rows, epsilon: float, decay: Decimal) -> "Running":
-        asked = FirstPass(few_slices=self.single, extremes=self.extremes, typical=True)
+        # Floats of 32 bits leave digits to spare, and at 100 columns the shift adds a fifth to the
+        # time. A GPU would wait to learn the size of the mean.
+        is_exact = epsilon < SINGLE_EPSILON or rows.engine.traits.is_queued
+        asked = FirstPass(
+            few_slices=self.single,
+            extremes=self.extremes,
+            typical=True,
+            shift_by="mean" if is_exact else "large mean",
+        )
         engine, found = rows.engine, summarise(rows, asked)
         added = dataclasses.replace(found, epsilon=epsilon)
         if rows.table.origin is not None:
