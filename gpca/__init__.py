@@ -42,7 +42,7 @@ if _TYPE_CHECKING:
     from gpca import torch as torch
     from gpca import xarray as xarray
 
-__version__ = "0.4.1"
+__version__ = "0.4.2"
 
 _legacy.alias_moved_modules()
 

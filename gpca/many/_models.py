@@ -224,9 +224,8 @@ class Models(_storage.Saved):
         layout, owner, xp = self._layout, self._layout.owner, self._layout.engine.xp
         # Only NumPy's arrays can be locked, so those of other libraries are copies.
         array = xp.astype(array, xp.float32 if layout.is_single else xp.float64, copy=owner != HOST)
-        return owner.xp.reshape(
-            owner.adopt(array, layout.engine), (*layout.shape, *array.shape[1:])
-        )
+        array = owner.adopt(array, layout.engine)
+        return owner.xp.reshape(array, (*layout.shape, *array.shape[1:]))
 
     @guarded
     def _on(self, engine: Engine) -> Result:

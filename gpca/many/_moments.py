@@ -99,10 +99,8 @@ class Moments(MomentsBase):
                     self._stream = stream
                     return self
         if groups is None:
-            labelled, members = (
-                None,
-                Members(X, self._stream.per_axis, sample_weight, has_graph=False),
-            )
+            labelled = None
+            members = Members(X, self._stream.per_axis, sample_weight, has_graph=False)
         else:
             labelled = Groups(X, groups, n_groups, sample_weight, is_counted=True, has_graph=False)
             members = labelled.all
