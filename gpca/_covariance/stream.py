@@ -91,9 +91,8 @@ class Stream:
     def _with_small(self, batch: Any, mask: Any, feature_axis: FeatureAxis) -> "Stream | None":
         """With a small array held back, or else None. To open it takes longer than its product."""
         running, engine = self.running, self.running.engine
-        if not (
-            isinstance(engine, NumpyEngine) and (type(batch) is np.ndarray or is_cpu_tensor(batch))
-        ):
+        is_on_host = type(batch) is np.ndarray or is_cpu_tensor(batch)
+        if not (is_on_host and isinstance(engine, NumpyEngine)):
             return None
         if not is_last_axis(feature_axis, len(shape := batch.shape)) or shape[-1] != self.width:
             return None
