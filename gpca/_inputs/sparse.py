@@ -90,12 +90,23 @@ def canonical(matrix: Any) -> Any:
         rows = canonical(matrix.astype("float32"))
         rows.data = (rows.data > 0).astype("float32")  # True, given twice, is still 1.
         return rows
+    if matrix.format == "coo" and engine_of(matrix).on_gpu and not matrix.has_canonical_format:
+        matrix = _summed(matrix)  # Or else `tocsr` would do so.
     rows = sparse.unmarked(matrix.tocsr())  # It takes the flag that the check below caches.
     if not rows.has_canonical_format and (engine_of(rows).on_gpu or _has_repeats(rows)):
-        rows = rows.copy()
-        rows.sum_duplicates()
+        rows = _summed(rows)
     rows.has_canonical_format = True  # SciPy would otherwise sort the user's arrays in place.
     return rows
+
+
+def _summed(matrix: Any) -> Any:
+    """A copy with its repeated entries added up. A GPU's atomic float32 sum flushes denormals."""
+    engine, dtype, matrix = engine_of(matrix), matrix.dtype, matrix.copy()
+    if engine.on_gpu:
+        matrix.data = engine.cast(matrix.data, np.float64)
+    matrix.sum_duplicates()
+    matrix.data = engine.cast(matrix.data, dtype) if engine.on_gpu else matrix.data
+    return matrix
 
 
 def check_indices(matrix: Any) -> None:

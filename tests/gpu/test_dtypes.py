@@ -79,6 +79,10 @@ def test_repeated_sparse_denormals_are_added(cupy, sparse):
     rows, columns = (np.tile(index.ravel(), 2) for index in np.indices(X.shape, np.int32))
     values, rows, columns = map(cupy.asarray, (np.tile(X.ravel(), 2), rows, columns))
     assert_exact(gpca.fit(sparse.coo_matrix((values, (rows, columns)), X.shape), 2), 2 * X)
+    values, columns = (np.hstack([x, x]).ravel() for x in (X, np.indices(X.shape, np.int32)[1]))
+    starts = np.arange(len(X) + 1, dtype=np.int32) * 2 * X.shape[1]
+    parts = tuple(map(cupy.asarray, (values, columns, starts)))
+    assert_exact(gpca.fit(sparse.csr_matrix(parts, X.shape), 2), 2 * X)
 
 
 @each_denormal
