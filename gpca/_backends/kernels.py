@@ -78,7 +78,7 @@ def gram(block: Array) -> Array:
         return cupy.zeros((width, width))
     if _lead(block) is None:
         block = shifted(block, block.dtype)
-    slab = slabs.slab_rows(block.itemsize)
+    slab = slabs.ROWS
     # The slabs' products take twice the memory of the block at most, unless one alone is larger.
     at_once = max(1, min(math.ceil(rows / slab), 2 * rows // width, _MOST_SLABS))
     products = cupy.empty((at_once, width, width), block.dtype)

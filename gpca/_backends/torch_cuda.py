@@ -179,7 +179,7 @@ class OnCuda(Engine):
     def gram(self, block: Array) -> Array:
         rows, width = block.shape
         # Equal slabs, in whole runs. The few rows that are left over make one product.
-        count = max(1, math.ceil(rows / slabs.slab_rows(block.itemsize)))
+        count = max(1, math.ceil(rows / slabs.ROWS))
         run = min(_RUN, count)
         count = math.ceil(count / run) * run
         whole = rows // count * count
